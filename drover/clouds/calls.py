@@ -1,4 +1,4 @@
-"""What every provider needs around a call."""
+"""Timeouts, retries and error handling that every provider's calls share."""
 
 import random
 import time
@@ -19,7 +19,7 @@ _MAX_UNANSWERED = 3  # An unreachable cloud is reported within seconds, while a 
 
 
 def retry_read(read: Callable[[], Answer]) -> Answer:
-    """One request that changes nothing, such as one page of a list, tried again while the cloud says to."""
+    """Send one read-only request, such as for a page of a list, and retry it while the error is transient."""
     give_up_at, pause, unanswered = time.monotonic() + _RETRY_FOR_SECONDS, _FIRST_PAUSE_SECONDS, 0
     while True:
         try:
@@ -52,7 +52,7 @@ def parse_retry_after(header: str | None) -> float:
 
 
 def read_secret(path: Path, setting: str) -> str:
-    """Read at each use, so that a rotated file takes effect. Any line ending, and a BOM, are the editor's."""
+    """Return a file's text without a BOM or outer white space. Call it at each use, so that rotation takes effect."""
     try:
         return path.read_text(encoding="utf-8-sig").strip()
     except (OSError, UnicodeDecodeError) as error:

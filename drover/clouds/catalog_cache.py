@@ -1,4 +1,4 @@
-"""Catalogs on disk. Reading one from its cloud takes many seconds; reading it from here imports no SDK."""
+"""A disk cache of catalogs, because reading one from its cloud imports the SDK and takes many seconds."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +13,7 @@ from drover.model.common.text import fingerprint
 
 
 class CatalogCache:
-    """Each account has its own, as zones and restrictions differ between accounts."""
+    """One account's cached catalogs. Accounts do not share them, because their zones and restrictions differ."""
 
     def __init__(self, folder: Path | None, account: Account) -> None:
         self._folder = (folder or user_cache_path("gpu-drover")) / "catalogs"
@@ -26,7 +26,7 @@ class CatalogCache:
             return None
 
     def write(self, catalog: Catalog) -> None:
-        """A folder that cannot be written costs only time."""
+        """Save the catalog if possible. A failure is ignored, because it only makes the next read slower."""
         draft = self._folder / f"draft-{uuid4().hex}"
         with suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)

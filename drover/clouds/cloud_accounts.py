@@ -1,4 +1,4 @@
-"""The accounts in the settings, for code on an event loop. SDKs are imported and called in threads."""
+"""Async access to the configured cloud accounts. SDKs are imported and called in threads, off the event loop."""
 
 import asyncio
 import threading
@@ -43,21 +43,21 @@ class CloudAccount:
         return await asyncio.get_running_loop().run_in_executor(self._threads, lambda: read(self._get_provider()))
 
     async def write(self, write: Callable[[Provider], Answer]) -> Answer:
-        """A cancel waits for the call, so that it cannot land after the undo."""
+        """Make a call that changes something. Cancellation waits for it, so that it cannot land after a rollback."""
         return await finish_despite_cancel(self.read(write))
 
     async def traits(self) -> CloudTraits:
         return await self.read(lambda provider: provider.traits)
 
     async def has_pools(self) -> bool:
-        """Whether its cloud runs Kubernetes. One that does not has a pool of every name, and none to delete."""
+        """Return whether the cloud has real pools. If not, a pool of any name appears to exist, even once deleted."""
         return bool((await self.traits()).service)
 
     async def wait_poll_interval(self) -> None:
         await asyncio.sleep(self.settings.poll.total_seconds())
 
     async def find_pool(self, name: str) -> Pool | None:
-        """Read after this call began. Operations that ask together share one read."""
+        """Return the pool as read after this call began. Concurrent callers share one read."""
         loop = asyncio.get_running_loop()
         asked_at = loop.time()
         async with self._read_locks.setdefault(f"pool {name}", asyncio.Lock()):
@@ -80,7 +80,7 @@ class CloudAccount:
         return None
 
     async def catalog(self, region: str, max_age: timedelta | None = None) -> Catalog:
-        """From the cache, if that is new enough or the cloud is out of reach."""
+        """Return the cached catalog if it is recent enough or the cloud is unreachable, and otherwise a new one."""
         async with self._read_locks.setdefault(f"catalog {region}", asyncio.Lock()):
             cached = self._catalogs.read(region)
             limit = self._catalog_max_age if max_age is None else max_age

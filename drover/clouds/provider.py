@@ -1,8 +1,9 @@
-"""The contract that each cloud's provider keeps.
+"""The contract that every cloud's provider implements. A pool is the cloud's group of identical machines.
 
-Providers block, and are called from threads, several at once. Each failure is a `CloudError`. The SDK's own retries
-are off: a read goes through `patiently`, and a write is sent once and returns as soon as the cloud has accepted it.
-A `token` is a UUID that is the same when the same intent is sent again, for clouds that take one.
+Methods block, and several threads call them at once. Every failure is a `CloudError`. Turn the SDK's own retries off:
+send reads through `retry_read`, and send each write once, returning as soon as the cloud accepts it. Temporal may
+repeat any call, with the same `token`: a UUID that serves as the idempotency key on clouds that take one.
+The methods from `identity` to `pool`, and `places`, change nothing. Method names are a metric's labels, so keep them.
 """
 
 from abc import ABC, abstractmethod
@@ -15,29 +16,29 @@ from drover.model.drain.plan import Blocker
 
 
 class Provider(ABC):
-    """Built from its account, with no call and no file read."""
+    """One cloud account. The constructor takes the account's settings, and must not call the cloud or read a file."""
 
     traits: ClassVar[CloudTraits]
 
     @abstractmethod
     def identity(self) -> str:
-        """Proves the credentials with one cheap call, and says whose they are."""
+        """Check the credentials with one cheap call, and return whose they are."""
 
     @abstractmethod
     def cluster(self) -> HostedCluster | None:
-        """None where the cloud runs no Kubernetes, or the account names no cluster. GONE if it names a wrong one."""
+        """Return the account's cluster, or None if it names none. Raise GONE if the named cluster does not exist."""
 
     @abstractmethod
     def catalog(self, region: str) -> Catalog:
-        """Every machine type sold there. A price that cannot be read is None, with a note, and fails nothing."""
+        """Return every machine type sold in the region. If prices cannot be read, leave them None and add a note."""
 
     @abstractmethod
     def quotas(self, wanted: PoolSpec) -> list[Quota]:
-        """Those that a machine of the first type draws on, as far as the cloud shows them."""
+        """Return the quotas that a machine of the first type counts against, as far as the cloud reports them."""
 
     @abstractmethod
     def vet(self, wanted: PoolSpec) -> list[Blocker]:
-        """All that this cloud would refuse and `traits` cannot say. Only reads. There may be no machine type yet."""
+        """Return a blocker for each problem that `traits` cannot express. `wanted.machine_types` may be empty."""
 
     @abstractmethod
     def installs(self, wanted: PoolSpec) -> CloudGpuSoftware:
@@ -45,68 +46,71 @@ class Provider(ABC):
 
     @abstractmethod
     def pool(self, name: str) -> Pool | None:
-        """In a number of calls that grows only with the pages. A cloud without pools has one of every name."""
+        """Return the pool, or None if it is gone. A cloud without pools returns one for any name.
+
+        It is polled often, so read the machines in pages, and never with one call each.
+        """
 
     @abstractmethod
     def create_pool(self, wanted: PoolSpec, token: str) -> None:
-        """Asks for at most `minNodes` machines, and tags them. Safe to repeat: a pool of that name is success."""
+        """Start creating the pool, with at most `minNodes` tagged machines. Succeed if it already exists."""
 
     def finish_pool(self, wanted: PoolSpec, pool: Pool) -> None:  # noqa: B027
-        """Sets what can be set only once the pool exists. Safe to repeat."""
+        """Apply the settings that can be made only after the pool exists. It must be safe to repeat."""
 
     @abstractmethod
     def update_pool(self, wanted: PoolSpec, pool: Pool) -> bool:
-        """Brings a READY pool's labels, taints, tags and settings in line, by no call that recreates a node.
+        """Make a READY pool's labels, taints, tags and settings match `wanted`, without recreating any node.
 
-        It reads first and sends what differs, so it is safe to repeat. False after it has begun a long operation: call
-        it again once the pool is READY. True when nothing differs.
+        Send only what differs, so that a repeat is safe. Return True if the pool is up to date, or False after
+        starting a long operation, to be called again when the pool is READY. Raise GONE if the pool is gone.
         """
 
     def tag_machines(self, wanted: PoolSpec, machines: Sequence[Machine]) -> None:  # noqa: B027
-        """Where only a rolling update would change the template that machines get their tags from. Safe to repeat."""
+        """Tag machines directly, where changing their template would replace them. Skip any that are gone or tagged."""
 
     @abstractmethod
     def delete_pool(self, name: str) -> None:
-        """With its machines and whatever `create_pool` made for it, even if the pool is gone. Safe to repeat."""
+        """Start deleting the pool, its machines and all that `create_pool` made. Succeed if any is already gone."""
 
     def places(self, wanted: PoolSpec, pool: Pool) -> list[str]:
-        """The zones or machine types that `grow` can choose among. None where the cloud chooses."""
+        """Return the zones or machine types that `grow` can choose from, or an empty list if the cloud chooses."""
         return []
 
     @abstractmethod
     def grow(self, wanted: PoolSpec, pool: Pool, size: int, token: str, places: Collection[str] = ()) -> None:
-        """Raises `pool.size`, which was just read, to `size`; or by one, where a call buys one machine.
+        """Scale the pool, which was just read, up to `size`, or by one if `traits.one_machine_per_call`.
 
-        It never lowers a size, and buys only in `places` if any are given. Sent again, with the same token and a
-        pool read since, it buys nothing twice. Stock and quota may fail now, or later in the pool's `failures`.
+        Never lower the size, and use only `places` if any are given. A repeat, with the same token and a newly read
+        pool, must not provision twice. Raise a lack of capacity or quota now, or report it later in `Pool.failures`.
         """
 
     @abstractmethod
     def withdraw(self, pool: Pool, token: str) -> None:
-        """Takes back the requests that are not filled, so that none is filled and billed later. Ends no machine."""
+        """Cancel unfilled requests, so that none is billed later, but keep every machine. Succeed if there are none."""
 
     @abstractmethod
     def release(self, pool: Pool, machine: Machine, token: str) -> None:
-        """Ends that very machine and lowers the size by one. Gone already is success. `pool` was just read."""
+        """Terminate this machine and lower the size of the pool, just read, by one. Do nothing if it is gone."""
 
     @abstractmethod
     def reboot(self, pool: Pool, machine: Machine, token: str) -> None:
-        """Unless `traits.repeats_are_safe`, a repeat reboots again."""
+        """Reboot the machine, or raise GONE if it is gone. A repeat reboots again, unless `traits.repeats_are_safe`."""
 
 
 @runtime_checkable
 class CanChooseZone(Protocol):
     def grow_in(self, zone: str, wanted: PoolSpec, pool: Pool, size: int, token: str) -> None:
-        """As `grow`, with every new machine in that zone; or in that region, where the cloud has no zones."""
+        """Do what `grow` does, with every new machine in the zone. On a cloud without zones, `zone` is a region."""
 
 
 @runtime_checkable
 class CanStart(Protocol):
     def start(self, pool: Pool, machine: Machine, token: str) -> None:
-        """Powers a stopped machine on. Safe to repeat."""
+        """Power a stopped machine on, or raise GONE if it is gone. It must be safe to repeat."""
 
 
 @runtime_checkable
 class CanPowerOff(CanStart, Protocol):
     def power_off(self, pool: Pool, machine: Machine, token: str) -> None:
-        """Cuts the power, and the pool keeps the machine. Safe to repeat."""
+        """Cut the machine's power but keep it in the pool, or raise GONE if it is gone. It must be safe to repeat."""

@@ -1,4 +1,4 @@
-"""Which class serves which cloud."""
+"""Finds each cloud's provider class, and imports it on first use."""
 
 from importlib import import_module
 
@@ -15,7 +15,7 @@ _PROVIDERS = {
 
 
 def provider_class(cloud: Cloud) -> type[Provider]:
-    """Imports its SDK, which takes seconds."""
+    """Return the cloud's provider class. This imports its SDK, which takes seconds."""
     module, _, name = _PROVIDERS[cloud].partition(":")
     found: type[Provider] = getattr(import_module(module), name)
     return found

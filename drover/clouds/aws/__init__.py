@@ -1,1 +1,2 @@
-"""AWS."""
+"""AWS, where a pool is an EKS managed node group and the Auto Scaling group behind it.
+Read provider.py first: it names the module that implements each call."""

@@ -1,4 +1,4 @@
-"""Calls to AWS, by service and action as an IAM policy names them."""
+"""Sends calls to AWS. Each is named as in an IAM policy, such as `ec2:RebootInstances`."""
 
 import threading
 from collections.abc import Iterator
@@ -36,13 +36,13 @@ class Api:
         return self.account.cluster
 
     def send(self, action: str, region: str = "", /, **params: Any) -> Json:
-        """Once. `action` is as in `ec2:RebootInstances`."""
+        """Send the call once, with no retry."""
         service, _, operation = action.partition(":")
         region = region or self.account.region
         try:
             reply: Json = getattr(self._client(service, region), xform_name(operation))(**params)
         except ClientError as error:
-            # A profile may assume a role on the way, and it is then that call which failed.
+            # A profile may assume a role first, in which case the call that failed can be that one.
             raise AwsCloudError(error, action if error.operation_name == operation else error.operation_name) from None
         except (BotoCoreError, ResponseParserError) as error:
             raise no_response_error(error, action, region) from None
@@ -52,7 +52,7 @@ class Api:
         return retry_read(lambda: self.send(action, region, **params))
 
     def paginate(self, action: str, key: str, region: str = "", /, **params: Any) -> Iterator[Any]:
-        """The items under `key`. A page is read when it is reached."""
+        """Yield the items under `key`, reading each page only when it is reached."""
         while True:
             page = self.read(action, region, **params)
             yield from page.get(key, [])
@@ -83,7 +83,7 @@ class Api:
             connect_timeout=CONNECT_SECONDS,
             read_timeout=READ_SECONDS,
             max_pool_connections=_CONNECTIONS,
-            # `auto` would ask the metadata service where it runs.
+            # The `auto` mode would query the instance metadata service for the region.
             defaults_mode="standard",  # type: ignore[arg-type]
             proxies={} if on_loopback else None,
         )

@@ -1,4 +1,4 @@
-"""The instance types of a region, with their zones and prices."""
+"""Reads a region's instance types, with their zones and prices."""
 
 from collections import defaultdict
 from datetime import UTC, datetime
@@ -34,7 +34,7 @@ def read_catalog(api: Api, region: str) -> Catalog:
 
 
 def _check_region(api: Api, region: str) -> None:
-    """A region that does not exist has no host to say so, and would look like an outage."""
+    """Raise if the region is not enabled. A misspelt region has no endpoint, and would look like an outage."""
     enabled = sorted(entry["RegionName"] for entry in api.read("ec2:DescribeRegions")["Regions"])
     if region not in enabled:
         way_out = did_you_mean(region, enabled) or f"Its regions are {', '.join(enabled)}."
@@ -42,7 +42,7 @@ def _check_region(api: Api, region: str) -> None:
 
 
 def parse_machine_type(described: Json) -> MachineType | None:
-    """None for a Mac, which EKS cannot use."""
+    """Convert an EC2 instance type, or return None for a Mac, which EKS cannot use."""
     supported = described["ProcessorInfo"]["SupportedArchitectures"]
     architecture = next((name for ec2_name, name in _ARCHITECTURES.items() if ec2_name in supported), None)
     if architecture is None:
@@ -58,7 +58,7 @@ def parse_machine_type(described: Json) -> MachineType | None:
 
 
 def _gpu(device: Json) -> Gpu | None:
-    """EC2 also lists Trainium and Gaudi as GPUs. A slice of a card has a `Count` of 0."""
+    """Return None for Trainium and Gaudi, which EC2 also lists as GPUs. A fractional GPU has a `Count` of 0."""
     vendor = device.get("Manufacturer", "").lower()
     if vendor not in set(Vendor):
         return None
@@ -73,7 +73,7 @@ def _gpu(device: Json) -> Gpu | None:
 
 
 def _advertised_gb(mebibytes: int) -> int:
-    """EC2 takes some makers' gigabytes as binary (80 is 81,920 MiB) and some as decimal (24 is 22,888 MiB)."""
+    """Undo EC2's conversion, which treats some GB as binary (80 is 81,920 MiB) and some as decimal (24 is 22,888)."""
     if mebibytes % 1024 == 0:
         return mebibytes // 1024
     return _ADVERTISED_GB_BY_MIB.get(mebibytes) or round(mebibytes * 2**20 / 10**9)

@@ -1,4 +1,4 @@
-"""The cluster, and the subnets that put a group in its zones."""
+"""Reads the EKS cluster, its managed node groups and its subnets."""
 
 from collections.abc import Sequence
 from urllib.parse import urlsplit
@@ -25,7 +25,7 @@ def read_nodegroup(api: Api, name: str) -> Json | None:
 
 
 def subnet_zones(api: Api, wanted: PoolSpec) -> dict[str, str]:
-    """By subnet: those named that are in the cluster's VPC, or else the cluster's own in the group's zones."""
+    """Map subnet IDs to zones: the manifest's subnets in the cluster's VPC, or the cluster's in the group's zones."""
     named = wanted.spec.aws.subnets
     subnets = _read_subnets(api, _describe_cluster(api), named)
     if subnet_type := wanted.spec.aws.subnet_type:

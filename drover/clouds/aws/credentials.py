@@ -1,4 +1,4 @@
-"""boto3 sessions, and where their credentials come from."""
+"""Builds boto3 sessions with the account's credentials."""
 
 import configparser
 import logging
@@ -18,7 +18,7 @@ from drover.clouds.calls import read_secret
 from drover.model.clouds.aws import AwsAccount
 from drover.model.clouds.pools import CloudError, CloudErrorKind
 
-# Settings that botocore would take from the environment, and that lead to other credentials.
+# These stop botocore from finding other credentials through the environment or the default files.
 _NO_PROFILES = {
     "profile": (None, None, None, None),
     "config_file": (None, None, os.devnull, None),
@@ -27,14 +27,14 @@ _NO_PROFILES = {
 
 
 def base_session(account: AwsAccount) -> boto3.Session:
-    """As the account's own identity, before any role."""
+    """Return a session with the account's own identity, before any role is assumed."""
     if account.credentials_file:
         return _session_with(_FileCredentials(account.credentials_file, account.profile or "default"))
     return _session(botocore.session.Session(profile=account.profile or None))
 
 
 def assumed_role_session(assume: Callable[[], dict[str, Any]]) -> boto3.Session:
-    """`assume` gives STS's reply, and is called again before the credentials in it expire."""
+    """Return a session that calls `assume` for STS's reply, and again whenever the credentials near expiry."""
 
     def refresh() -> dict[str, str]:
         granted = assume()["Credentials"]
@@ -63,7 +63,7 @@ def _session(core: botocore.session.Session) -> boto3.Session:
 
 @cache
 def _api_models() -> Loader:
-    """One for all sessions, as EC2's model takes a third of a second to read."""
+    """Return the loader that all sessions share, because EC2's API model takes a third of a second to read."""
     return create_loader()
 
 
@@ -76,7 +76,7 @@ class _FixedProvider(CredentialProvider):
 
 
 class _FileCredentials(Credentials):
-    """Read for each request, so that a rotated file takes effect."""
+    """Credentials that are read from their file for each request, so that rotation takes effect."""
 
     def __init__(self, path: Path, profile: str) -> None:
         super().__init__("", "")

@@ -1,4 +1,4 @@
-"""What boto3 raises, as a `CloudError`."""
+"""Converts boto3's exceptions to `CloudError`."""
 
 import re
 
@@ -21,7 +21,7 @@ _OUTCOMES = {
     CloudErrorKind.OUT_OF_STOCK: "Insufficient.*Capacity|UnfulfillableCapacity|ReservationCapacityExceeded",
     CloudErrorKind.GONE: "NotFound|NoSuchResource",
 }
-# A failed launch is reported in prose, which often leaves the code out.
+# Auto Scaling reports a failed launch as a message, which often omits the error code.
 _LAUNCH_OUTCOMES = {
     CloudErrorKind.QUOTA: "LimitExceeded|vCPU limit|Max ?Spot ?Instance ?Count|quota",
     CloudErrorKind.OUT_OF_STOCK: (
@@ -41,13 +41,13 @@ _NETWORK_ERRORS = (exceptions.ConnectionError, exceptions.HTTPClientError, excep
 
 
 class AwsCloudError(CloudError):
-    """AWS answered with an error."""
+    """An error response from AWS."""
 
     def __init__(self, error: exceptions.ClientError, action: str) -> None:
         detail, reply = error.response.get("Error", {}), error.response.get("ResponseMetadata", {})
         status = reply.get("HTTPStatusCode", 0)
         self.aws_code = detail.get("Code") or str(status)
-        # After its first line, a complaint about a signature repeats the request with its session token.
+        # Keep only the first line, because a signature error goes on to quote the request and its session token.
         message = shorten((detail.get("Message") or "").strip().partition("\n")[0], _MAX_MESSAGE_LENGTH).rstrip(".")
         named = _named_outcome(self.aws_code, message)
         outcome = named or _outcome_of_status(status)
@@ -76,7 +76,7 @@ def _outcome_of_status(status: int) -> CloudErrorKind:
 
 
 def no_response_error(error: Exception, action: str, region: str) -> CloudError:
-    """Most of these are named and not quoted: they may repeat a header, or what a credential process printed."""
+    """Convert a local failure. Most are not quoted, as they may hold a header or a credential process's output."""
     kind = type(error).__name__
     if isinstance(error, _NETWORK_ERRORS) or not isinstance(error, exceptions.BotoCoreError):
         cause = f"AWS in {region} did not answer {action} ({kind})."

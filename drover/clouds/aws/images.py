@@ -1,4 +1,4 @@
-"""Which image a group boots, and what comes with it."""
+"""Chooses a node group's AMI, and says what GPU software comes with it."""
 
 from drover.clouds.aws.api import Api, Json, ec2_filters
 from drover.model.clouds.pools import CloudGpuSoftware, PoolSpec
@@ -23,7 +23,7 @@ def is_bottlerocket(image: str) -> bool:
 
 
 def image_of(wanted: PoolSpec) -> str:
-    """An AMI's id, or an AMI type as EKS spells it."""
+    """Return the ID of a custom AMI, or an AMI type as EKS spells it."""
     written, gpu = wanted.spec.image, wanted.gpu
     family = written.upper() if written.upper() in _FAMILIES else ""
     if written and not family:
@@ -48,7 +48,7 @@ def describe_ami(api: Api, ami: str) -> Json | None:
 
 
 def disk_device(api: Api, image: str) -> str:
-    """The one that holds containers, which on Bottlerocket is not the system's."""
+    """Return the device that holds container data, which on Bottlerocket is not the root device."""
     if is_custom_ami(image) and (ami := describe_ami(api, image)):
         return str(ami["RootDeviceName"])
     return "/dev/xvdb" if is_bottlerocket(image) else "/dev/xvda"

@@ -1,4 +1,4 @@
-"""A group's launch template: all that EKS's own call cannot say of a machine."""
+"""Manages a node group's launch template, which holds the instance settings that CreateNodegroup does not take."""
 
 import json
 from base64 import b64encode
@@ -21,7 +21,7 @@ def is_resource_group(reservation: str) -> bool:
 
 
 def ensure_template(api: Api, wanted: PoolSpec, token: str) -> Json:
-    """As EKS refers to it. Call it only while the node group does not exist: it replaces one that differs."""
+    """Return EKS's reference to the template, replacing one that differs. The node group must not exist yet."""
     name, data = _template_name(api, wanted.name), _template_data(api, wanted)
     content = _digest(json.dumps(data, sort_keys=True))
     template = _find_template(api, name)
@@ -57,7 +57,7 @@ def _find_template(api: Api, name: str) -> Json | None:
 
 
 def _template_name(api: Api, group: str) -> str:
-    """Templates share one namespace in a region, and the two names may not fit in 128 characters."""
+    """Return a name that is unique in the region. The cluster's name is hashed to stay within 128 characters."""
     return f"drover-{group}-{_digest(api.cluster)}"
 
 

@@ -1,4 +1,4 @@
-"""Creating, finishing and deleting a node group."""
+"""Creates and deletes managed node groups."""
 
 from drover.clouds.aws.api import Api, Json
 from drover.clouds.aws.cluster import read_nodegroup, subnet_zones
@@ -27,7 +27,7 @@ def create_pool(api: Api, wanted: PoolSpec, token: str) -> None:
     try:
         api.send("eks:CreateNodegroup", **request, launchTemplate=template, clientRequestToken=token)
     except AwsCloudError as error:
-        # The cluster being busy has the same code as the name being taken.
+        # EKS uses the same code for a name that is taken and for a cluster that is busy.
         if error.aws_code != "ResourceInUseException" or read_nodegroup(api, wanted.name) is None:
             raise
 
@@ -44,7 +44,7 @@ def _create_request(api: Api, wanted: PoolSpec) -> Json:
         "nodeRole": spec.aws.node_role or api.account.node_role,
         "subnets": sorted(subnet_zones(api, wanted)),
         "capacityType": _CAPACITY_TYPES.get(spec.capacity_type, "ON_DEMAND"),
-        # Empty, because a shortage during creation fails a node group for good. EKS takes no maximum of 0.
+        # Start empty, because a capacity shortage during creation fails a node group for good. maxSize cannot be 0.
         "scalingConfig": {"minSize": 0, "desiredSize": 0, "maxSize": max(1, wanted.max_nodes)},
         "labels": wanted.labels,
         "taints": list(map(eks_taint, wanted.initial_taints)),
@@ -70,7 +70,7 @@ def finish_pool(api: Api, wanted: PoolSpec, pool: Pool) -> None:
         raise retry_later(f"The Auto Scaling group {name} is not listed yet.")
     if group.rebalances_zones and not spec.zone_rebalancing:
         api.send("autoscaling:SuspendProcesses", AutoScalingGroupName=name, ScalingProcesses=["AZRebalance"])
-    # With these, which EKS adds unasked, a cluster-autoscaler in the cluster would take the group over.
+    # EKS always adds these discovery tags, with which a cluster-autoscaler would take the group over.
     if discovery := sorted({f"{AUTOSCALER_TAGS}enabled", f"{AUTOSCALER_TAGS}{api.cluster}"} & group.tags.keys()):
         api.send("autoscaling:DeleteTags", Tags=[group.tag_ref(key) for key in discovery])
     if spec.capacity_type is Capacity.RESERVED and not is_resource_group(spec.reservation):

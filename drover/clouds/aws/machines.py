@@ -1,4 +1,4 @@
-"""Changes of size. They go to Auto Scaling, which acts at once, and EKS follows."""
+"""Adds, terminates and reboots instances. Size changes go to Auto Scaling, which acts at once, and EKS follows."""
 
 from collections.abc import Sequence
 
@@ -36,7 +36,7 @@ def scale_up(api: Api, wanted: PoolSpec, pool: Pool, size: int) -> None:
 
 
 def launch_in_zone(api: Api, zone: str, wanted: PoolSpec, pool: Pool, size: int, token: str) -> None:
-    """Auto Scaling launches at once or not at all, and raises the desired capacity by what it launched."""
+    """Launch instances in one zone. Auto Scaling answers at once, and adds what it launched to the desired capacity."""
     if (count := min(size - pool.size, _MAX_LAUNCH_COUNT)) <= 0:
         return
     name = scaling_group_name(pool)
@@ -84,7 +84,7 @@ def reboot_machine(api: Api, machine: Machine) -> None:
 
 
 def withdraw_requests(api: Api, pool: Pool) -> None:
-    """The only way is a lower size, and if a machine arrives just then, Auto Scaling picks any other to end."""
+    """Lower the desired capacity under scale-in protection, or a late launch could get any instance terminated."""
     name = pool.cloud_facts.get(SCALING_GROUP_FACT)
     if not name or not (group := ScalingGroup.read(api, name)):
         return
@@ -104,7 +104,7 @@ def withdraw_requests(api: Api, pool: Pool) -> None:
 
 
 def _match_size_to_members(api: Api, name: str) -> None:
-    """Read again after each change, so that a machine that slipped in is kept."""
+    """Set the desired capacity to the instance count, and check again so that a late launch is kept."""
     for _ in range(_MAX_RESIZE_ATTEMPTS):
         group = ScalingGroup.read(api, name)
         if group is None or group.desired == group.live_count:

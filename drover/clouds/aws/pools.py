@@ -1,4 +1,4 @@
-"""A managed node group, its Auto Scaling group and its instances, as one `Pool`."""
+"""Reads a managed node group, its Auto Scaling group and its instances as one `Pool`."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from drover.model.groups.spec import Effect, Taint
 
 RESERVATION_TAG = "gpu-drover.io/reservation"
 AUTOSCALER_TAGS = "k8s.io/cluster-autoscaler/"
-# Keys of a pool's `cloud_facts`.
+# These are keys of `Pool.cloud_facts`.
 SCALING_GROUP_FACT = "autoScalingGroup"
 MIN_SIZE_FACT = "minSize"
 
@@ -30,7 +30,7 @@ _STATES = {
 
 
 def read_scaling_group(api: Api, nodegroup: Json) -> ScalingGroup | None:
-    """None early in its creation and late in its deletion."""
+    """Return None early in the node group's creation and late in its deletion, when it has no Auto Scaling group."""
     groups = nodegroup.get("resources", {}).get("autoScalingGroups")
     return ScalingGroup.read(api, groups[0]["name"]) if groups else None
 
@@ -91,7 +91,7 @@ def _types_in_template(api: Api, nodegroup: Json) -> list[str]:
 
 
 def _other_autoscaler(api: Api, group: ScalingGroup) -> str:
-    """EKS gives every group cluster-autoscaler's two discovery tags, so only a tag that someone added is a sign."""
+    """Name whatever else sizes the group. EKS adds cluster-autoscaler's discovery tags itself, so they do not count."""
     if any(key.startswith(f"{AUTOSCALER_TAGS}node-template/") for key in group.tags):
         return "cluster-autoscaler"
     policies = api.paginate("autoscaling:DescribePolicies", "ScalingPolicies", AutoScalingGroupName=group.name)

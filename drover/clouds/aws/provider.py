@@ -1,4 +1,4 @@
-"""EKS managed node groups."""
+"""The provider for EKS managed node groups."""
 
 from collections.abc import Collection, Sequence
 
@@ -18,7 +18,7 @@ from drover.model.drain.plan import Blocker
 
 
 class AwsProvider(Provider):
-    """It neither powers off nor starts: Auto Scaling replaces a member that is stopped."""
+    """This cannot power off or start a machine, because Auto Scaling replaces an instance that stops."""
 
     traits = CloudTraits(
         title="AWS",

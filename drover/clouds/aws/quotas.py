@@ -1,4 +1,4 @@
-"""EC2's quotas, which count the vCPUs of a family of instance types."""
+"""Reads EC2's quotas, each of which counts the vCPUs of a family of instance types."""
 
 import re
 from dataclasses import dataclass

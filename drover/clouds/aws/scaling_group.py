@@ -1,4 +1,4 @@
-"""The Auto Scaling group behind a node group. Its sizes are the true ones: EKS copies them late."""
+"""Reads the Auto Scaling group behind a node group. Its sizes are authoritative, because EKS copies them late."""
 
 import re
 from collections.abc import Iterator
@@ -70,7 +70,7 @@ class ScalingGroup:
         return [_machine(member, states.get(member["InstanceId"])) for member in self.members]
 
     def read_failures(self, api: Api) -> list[ProvisionFailure]:
-        """The latest of each kind, oldest first."""
+        """Return the latest launch failure with each message, oldest first."""
         latest: dict[str, ProvisionFailure] = {}
         for activity in islice(self._failed_launches(api), _MAX_FAILURES_READ):
             cause = activity.get("StatusMessage") or activity["Description"]
@@ -78,7 +78,7 @@ class ScalingGroup:
         return list(reversed(latest.values()))
 
     def _failed_launches(self, api: Api) -> Iterator[Json]:
-        """Since the last launch that worked and the last withdrawal: AWS does not say when a size was asked for."""
+        """Yield failures since the last successful launch or withdrawal, as AWS does not record when a size was set."""
         since = self._withdrawn_at()
         # AWS lists the activities in progress first, and then the rest from newest to oldest.
         activities = api.paginate("autoscaling:DescribeScalingActivities", "Activities", AutoScalingGroupName=self.name)

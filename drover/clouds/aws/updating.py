@@ -1,4 +1,4 @@
-"""Changes in place. `UpdateNodegroupVersion` is never called: EKS would roll the nodes, even for a template's tag."""
+"""Updates a node group in place. It never calls UpdateNodegroupVersion, which replaces the nodes even for a tag."""
 
 from collections.abc import Sequence
 
@@ -17,14 +17,14 @@ def update_pool(api: Api, wanted: PoolSpec, pool: Pool) -> bool:
     if (group := read_scaling_group(api, nodegroup)) and group.rebalances_zones != wanted.spec.zone_rebalancing:
         action = "autoscaling:SuspendProcesses" if group.rebalances_zones else "autoscaling:ResumeProcesses"
         api.send(action, AutoScalingGroupName=group.name, ScalingProcesses=["AZRebalance"])
-    # No `scalingConfig`: EKS's copy of the sizes is late, and a lower one would end a machine.
+    # Never send `scalingConfig`: EKS's copy of the sizes lags, and a lower size would terminate an instance.
     if changes := _changes(wanted, pool, nodegroup):
         api.send("eks:UpdateNodegroupConfig", clusterName=api.cluster, nodegroupName=wanted.name, **changes)
     return not changes
 
 
 def _changes(wanted: PoolSpec, pool: Pool, nodegroup: Json) -> Json:
-    """Taints are added before any is removed, so that one whose effect changes is never absent."""
+    """Return the next changes. Taints are added before any is removed, so a change of effect leaves no gap."""
     labels, taints = wanted.merged_labels(pool.labels), wanted.merged_taints(pool.taints)
     added = [eks_taint(taint) for taint in taints if taint not in pool.taints]
     removed = [] if added else [eks_taint(taint) for taint in pool.taints if taint not in taints]

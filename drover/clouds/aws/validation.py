@@ -1,4 +1,4 @@
-"""What EKS or EC2 would refuse of a manifest, or accept and then fail to launch."""
+"""Finds what EKS or EC2 would reject in a manifest, or would accept and then fail to launch."""
 
 import re
 
@@ -21,7 +21,7 @@ _MAX_KEY_LENGTH = 63
 _MIN_DISK_GB = 20
 _MAX_DISK_GB = {"gp3": 65_536, "gp2": 16_384, "io1": 16_384, "io2": 65_536, "standard": 1024}
 _ROLE = re.compile(r"arn:aws[-a-z]*:iam::\d{12}:role/\S+")
-# EKS refuses some of these, and with the others a kubelet does not start.
+# EKS rejects some of these labels, and the kubelet does not start with the others.
 _RESERVED_LABEL = re.compile(
     r"eks\.amazonaws\.com/|(?!([^/]*\.)?(node|kubelet)\.kubernetes\.io/)([^/]*\.)?k(ubernete|8)s\.io/"
 )

@@ -1,4 +1,4 @@
-"""The SDK's clients for one account, and how they are read."""
+"""Builds the Azure SDK's clients for one account, and sends reads through them."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -28,7 +28,7 @@ _PUBLIC_CLOUD = "https://management.azure.com"
 
 
 class Api:
-    """Two threads may both build a client; one of the two is then dropped, which does no harm."""
+    """The clients, built on first use. If two threads both build one, the spare is dropped harmlessly."""
 
     def __init__(self, account: AzureAccount) -> None:
         self.account = account
@@ -48,14 +48,14 @@ class Api:
 
     @cached_property
     def prices(self) -> PipelineClient[HttpRequest, HttpResponse]:
-        """Anonymous."""
+        """Return the client for the retail price list, which needs no credentials."""
         address = self.account.prices_endpoint
         policies = [UserAgentPolicy(user_agent="drover")]
         return PipelineClient(address, policies=policies, transport=transport_to(address, self.account.ca_bundle))
 
     @property
     def cluster_path(self) -> tuple[str, str]:
-        """The first two arguments of every AKS call."""
+        """Return the resource group and the cluster's name, which every AKS call takes first."""
         if not (self.account.resource_group and self.account.cluster):
             way_out = "Set its `resource_group` and `cluster`."
             raise CloudError(CloudErrorKind.INVALID, "The account names no AKS cluster.", way_out)
@@ -69,7 +69,7 @@ class Api:
         # A national cloud has its own token audience, but a relay in front of the public cloud does not.
         audience = address if urlsplit(address).netloc.startswith("management.") else _PUBLIC_CLOUD
         credential: Any = self.credential
-        # The SDK's own list also retries, logs, and registers resource providers and then sends a write again.
+        # The SDK's default policies would also retry, log, and resend a write after registering a resource provider.
         policies = [
             RequestIdPolicy(),
             UserAgentPolicy(user_agent="drover"),

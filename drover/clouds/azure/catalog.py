@@ -1,4 +1,4 @@
-"""What a region sells to this subscription, and how much of it the subscription may have."""
+"""Reads the VM sizes that a region offers to the subscription."""
 
 from datetime import UTC, datetime
 

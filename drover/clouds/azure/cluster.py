@@ -1,10 +1,10 @@
-"""The AKS cluster, and those of its settings that bear on every pool."""
+"""Reads the AKS cluster, its agent pools, and the cluster settings that affect every pool."""
 
 from drover.clouds.azure.api import Api, Resource, read_resource
 from drover.clouds.calls import suppress_gone
 from drover.model.clouds.pools import CloudHazard, HostedCluster
 
-# The `Unmanaged` OS channel patches in place and restarts nothing.
+# These channels replace nodes. The `Unmanaged` OS channel is not listed, because it patches in place with no restart.
 _CHANNELS = {
     "upgradeChannel": ({"rapid", "stable", "patch", "node-image"}, "--auto-upgrade-channel none"),
     "nodeOSUpgradeChannel": ({"nodeimage", "securitypatch"}, "--node-os-upgrade-channel None"),
@@ -24,7 +24,7 @@ def read_agent_pool(api: Api, name: str) -> Resource | None:
 
 
 def system_pools(cluster: Resource) -> list[Resource]:
-    """A cluster has no zones or subnet of its own: these stand for it."""
+    """Return the system pools, whose zones and subnet serve as defaults because a cluster has none of its own."""
     return [pool for pool in cluster["properties"].get("agentPoolProfiles") or () if pool.get("mode") == "System"]
 
 

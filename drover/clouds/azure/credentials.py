@@ -1,4 +1,4 @@
-"""Signing in at Microsoft Entra."""
+"""Signs in to Microsoft Entra ID."""
 
 import base64
 import json
@@ -23,7 +23,7 @@ _CHECK_CHAIN = "Run `az login`, give the worker a workload or managed identity, 
 
 
 class AzureCredential:
-    """A credential for the SDK that follows a rotated secret, and fails with a `CloudError`."""
+    """A credential for the SDK that picks up a rotated secret, and fails with a `CloudError`."""
 
     def __init__(self, account: AzureAccount) -> None:
         self.principal = account.client_id or "an unnamed principal"
@@ -65,7 +65,7 @@ class AzureCredential:
 def _settings(account: AzureAccount) -> dict[str, Any]:
     if not account.authority:
         return {"retry_total": 0}
-    # MSAL would ask Microsoft's public authority about any other.
+    # Sign in at this authority alone. MSAL would otherwise ask Microsoft's public authority about it.
     return {"retry_total": 0, "authority": account.authority, "disable_instance_discovery": True}
 
 
@@ -99,7 +99,7 @@ def _default_chain(account: AzureAccount) -> DefaultAzureCredential:
 
 
 def _principal_of(token: str) -> str:
-    """For display only, so the signature is not checked."""
+    """Return the name in the token. It is only displayed, so the signature is not checked."""
     try:
         claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
         return str(claims.get("upn") or claims.get("unique_name") or claims.get("appid") or "")

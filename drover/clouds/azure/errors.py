@@ -1,4 +1,4 @@
-"""Azure's ways of saying no, as outcomes."""
+"""Converts the Azure SDK's exceptions to `CloudError`."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -32,18 +32,18 @@ _NOT_ALLOWED_HINTS = {
 
 
 class StaleEtagError(CloudError):
-    """A write whose ETag no longer holds."""
+    """A conditional write failed, because the resource has changed since it was read."""
 
 
 def classify_shortage(message: str) -> CloudErrorKind | None:
-    """By code or by prose, as AKS often wraps the scale set's error in a message of its own."""
+    """Match both codes and messages, because AKS often wraps the scale set's error in a message of its own."""
     if _QUOTA.search(message):
         return CloudErrorKind.QUOTA
     return CloudErrorKind.OUT_OF_STOCK if _STOCK.search(message) else None
 
 
 def arm_error_text(error: Mapping[str, Any]) -> str:
-    """An ARM error with those inside it."""
+    """Return the text of an Azure Resource Manager error, with its nested errors."""
     own = ": ".join(str(error[key]) for key in ("code", "message") if error.get(key))
     return " ".join([own, *map(arm_error_text, error.get("details") or ())])
 
@@ -54,7 +54,7 @@ def shorten_message(message: str) -> str:
 
 @contextmanager
 def as_cloud_errors(action: str) -> Iterator[None]:
-    """`action` follows "to", as in "read pool h100"."""
+    """Convert the SDK's exceptions. `action` completes "Azure refused to ...", as in "read pool h100"."""
     try:
         yield
     except AzureError as error:
@@ -104,7 +104,7 @@ def _cloud_error(error: AzureError, action: str) -> CloudError:
 
 
 def _error_body(response: Any) -> Mapping[str, Any]:
-    """AKS sends `code` and `message` bare; the rest of Azure puts them under `error`."""
+    """Return the error's fields, which AKS sends at the top level and the rest of Azure puts under `error`."""
     try:
         body = response.json()
     except (ValueError, AzureError):

@@ -1,4 +1,4 @@
-"""Which GPU a VM size has. Azure's list of sizes gives only their number."""
+"""The GPU model of each VM size. Azure's API reports only how many GPUs a size has."""
 
 import re
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ _BY_FAMILY = {
 
 
 def family_key(family: str) -> str:
-    """Azure spells one family in several ways: `Standard NCASv3_T4 Family`, `standardNCASv3T4Family`."""
+    """Normalise a family's name, which Azure spells as `Standard NCASv3_T4 Family` or `standardNCASv3T4Family`."""
     return re.sub(r"[^a-z0-9]", "", family.lower()).removeprefix("standard").removesuffix("family")
 
 

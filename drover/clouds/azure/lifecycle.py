@@ -1,4 +1,4 @@
-"""A manifest as an agent pool."""
+"""Creates and deletes agent pools."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -48,7 +48,7 @@ def aks_can_install_driver(wanted: PoolSpec) -> bool:
 
 
 def _agent_pool_body(wanted: PoolSpec, cluster: Resource) -> dict[str, Any]:
-    """AKS keeps bounds only for its autoscaler, so `maxNodes` is Drover's alone to hold."""
+    """Build the agent pool. AKS has bounds only for its own autoscaler, so Drover alone enforces `maxNodes`."""
     spec = wanted.spec
     system: Resource = next(iter(system_pools(cluster)), {})
     properties = {
@@ -77,7 +77,7 @@ def _agent_pool_body(wanted: PoolSpec, cluster: Resource) -> dict[str, Any]:
 
 
 def _image(wanted: PoolSpec) -> str:
-    """AKS picks the build for the size's architecture; with a GPU on Arm there is one only of Ubuntu 24.04."""
+    """Return the OS SKU. AKS picks the build for the architecture, and only Ubuntu 24.04 supports GPUs on Arm."""
     default = "Ubuntu2404" if wanted.gpu and wanted.machine_types[0].architecture == "arm64" else "Ubuntu"
     return match_spelling(wanted.spec.image, IMAGES) or wanted.spec.image or default
 
@@ -95,6 +95,6 @@ def _capacity(wanted: PoolSpec) -> dict[str, Any]:
     if spec.capacity_type is Capacity.SPOT:
         price = spec.azure.spot_max_price or -1
         return {"scaleSetPriority": "Spot", "scaleSetEvictionPolicy": "Delete", "spotMaxPrice": price}
-    # Past what is reserved, Azure allocates on demand by itself.
+    # Once the reservation is full, Azure falls back to on-demand capacity by itself.
     reservation = spec.reservation if spec.capacity_type is Capacity.RESERVED else None
     return {"scaleSetPriority": "Regular", "capacityReservationGroupID": reservation}

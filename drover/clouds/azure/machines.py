@@ -1,4 +1,4 @@
-"""The writes that change how many machines a pool has. None starts one of the SDK's polling threads."""
+"""Adds and deletes an agent pool's machines. Every write passes `polling=False`, so the SDK starts no thread."""
 
 from typing import Any
 
@@ -22,12 +22,12 @@ def scale_up(api: Api, pool: Pool, size: int) -> None:
         way_out = "Turn it off: `az aks nodepool update --disable-cluster-autoscaler`."
         raise CloudError(CloudErrorKind.INVALID, f"AKS's cluster autoscaler sizes pool {pool.name}.", way_out)
     _require_none_deallocated(pool, agent_pool["properties"])
-    # The ETag is that of the reading which found the pool too small: since then it may have passed `size`.
+    # Use the ETag of the read that found the pool too small, because the pool may have grown past `size` since.
     _set_count(api, agent_pool, size, pool.cloud_facts["etag"])
 
 
 def _require_none_deallocated(pool: Pool, properties: Resource) -> None:
-    """They are in the pool's size and not in AKS's count, so a count for one more machine would start them all."""
+    """Raise if AKS's count omits deallocated VMs that are in the pool's size, as scaling up would start them all."""
     stopped = [machine.name for machine in pool.live if machine.state is MachineState.STOPPED]
     if properties.get("scaleDownMode") == "Deallocate" and stopped and properties["count"] < len(pool.live):
         cause = f"Pool {pool.name} keeps deallocated machines, and AKS would start them all: {join_some(stopped)}."
@@ -36,14 +36,14 @@ def _require_none_deallocated(pool: Pool, properties: Resource) -> None:
 
 
 def withdraw_requests(api: Api, name: str) -> None:
-    """One step a call, each from a new reading. While another step remains, it raises RETRY."""
+    """Take one step towards cancelling the requests, from a new read. Raise RETRY while another step remains."""
     latest = read_pool(api, name)
     if latest is None or latest.state is PoolState.DELETING:
         return
     if not (latest.members.unfilled or latest.unallocated_count):
         return
     properties = latest.agent_pool["properties"]
-    # A count that is not below the scale set's leaves Azure no victim to choose, even if the list of members lags.
+    # A count no lower than the scale set's never makes Azure pick a VM to delete, even if the list of members lags.
     safe_count = max(latest.members.capacity, len(latest.members))
     if latest.provisioning_state == "Scaling":
         _abort(api, name)
@@ -84,7 +84,7 @@ def _set_count(api: Api, agent_pool: Resource, count: int, etag: str | None) -> 
 
 
 def put_pool(api: Api, agent_pool: Resource, changes: Resource, etag: str | None, action: str) -> None:
-    """A PUT replaces the whole pool, so all else is sent as it was read."""
+    """Apply the changes. A PUT replaces the whole agent pool, so everything else is sent as it was read."""
     name = agent_pool["name"]
     if not etag:
         cause = f"AKS gave no ETag for pool {name}, so Drover cannot update it without risk of undoing another change."
@@ -111,7 +111,7 @@ def _abort(api: Api, pool: str) -> None:
         with as_cloud_errors(f"stop scaling pool {pool}"):
             api.aks.agent_pools.begin_abort_latest_operation(*api.cluster_path, pool, polling=False)
     except CloudError as error:
-        # It is refused also when the operation has ended meanwhile.
+        # AKS also rejects the abort if the operation has just ended.
         latest = read_agent_pool(api, pool) if error.outcome is CloudErrorKind.INVALID else None
         if latest is None or latest["properties"].get("provisioningState") == "Scaling":
             raise

@@ -1,4 +1,4 @@
-"""An agent pool as it is now."""
+"""Reads an agent pool and its scale set as one `Pool`."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ _STATES = {
     "Failed": PoolState.READY,  # Only its last operation failed, and it accepts another.
     "Canceled": PoolState.READY,
 }
-# At other times a count above the scale set's is out of date, as after a Spot eviction, and asks for nothing.
+# In other states, a count above the scale set's is stale, as after a Spot eviction, and is not a request.
 _COUNT_IS_A_REQUEST = ("Creating", "Scaling", "Updating", "Canceling", "Canceled", "Failed")
 
 
@@ -45,7 +45,7 @@ class AgentPoolSnapshot:
 
     @property
     def unallocated_count(self) -> int:
-        """Requests that have no instance, such as those that the scale set refused for want of quota."""
+        """Count the requests that have no instance, such as those that the scale set rejected for lack of quota."""
         count = self.agent_pool["properties"].get("count") or 0
         requested = count if self.provisioning_state in _COUNT_IS_A_REQUEST else self.members.capacity
         return max(0, requested - len(self.members))

@@ -1,4 +1,4 @@
-"""List prices, from Azure's public retail price list."""
+"""Reads prices from Azure's public retail price list."""
 
 import re
 from functools import partial
@@ -39,6 +39,6 @@ def _page(api: Api, query: str) -> dict[str, Any]:
 
 
 def _is_hourly_linux_price(row: dict[str, Any]) -> bool:
-    """A size that is not on sale yet may be listed at nothing."""
+    """Return False also for a price of 0, at which Azure may list a size that is not on sale yet."""
     hourly = row.get("unitOfMeasure") == "1 Hour" and row.get("armSkuName") and (row.get("retailPrice") or 0) > 0
     return bool(hourly) and not _NOT_A_LINUX_NODE.search(f"{row.get('productName')} {row.get('skuName')}")

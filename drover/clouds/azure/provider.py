@@ -1,4 +1,4 @@
-"""Azure: AKS agent pools, and the scale sets behind them."""
+"""The provider for AKS agent pools."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""The members of a pool's scale set: machines, and requests that Azure has not filled."""
+"""Reads the members of an agent pool's scale set: its machines, and the requests that Azure has not filled."""
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -32,7 +32,7 @@ class ScaleSetMembers:
 
 
 def read_members(api: Api, node_group: str, pool: str) -> ScaleSetMembers:
-    """From Compute, as AKS's own list of machines has no power state and no id that is never used again."""
+    """Read from the Compute API, because AKS's list of machines has neither power states nor unique IDs."""
     members = ScaleSetMembers()
     scale_sets = api.compute.virtual_machine_scale_sets.list(node_group)
     for scale_set in list_resources(f"list the scale sets in {node_group}", scale_sets):
@@ -60,7 +60,7 @@ def _add_member(members: ScaleSetMembers, instance: Resource) -> None:
         members.unfilled.append(name)
         members.failures += filter(None, [failure])
         return
-    # Where Azure does not know the power state, the machine must be taken to have power.
+    # If Azure does not know the power state, assume that the machine is powered on.
     state = _BY_POWER.get(power, MachineState.BOOTING if progress == "Creating" else MachineState.RUNNING)
     machine = Machine(
         id=properties["vmId"],
@@ -74,7 +74,7 @@ def _add_member(members: ScaleSetMembers, instance: Resource) -> None:
 
 
 def _first_allocation_failure(properties: Resource, statuses: Resource) -> ProvisionFailure | None:
-    """A deallocated machine that finds no host when started again looks alike, but is older, and has a disk."""
+    """Return why a new VM got no host. A deallocated VM that fails to restart looks the same, but is older."""
     for status in statuses:
         message = f"{status['code'].rpartition('/')[2]}: {status.get('message') or ''}"
         if status["code"].startswith("ProvisioningState/failed") and (shortage := classify_shortage(message)):

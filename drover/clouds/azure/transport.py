@@ -1,4 +1,4 @@
-"""How requests travel to one address."""
+"""Builds the SDK's HTTP transport, with the account's proxy, TLS and timeout settings."""
 
 from pathlib import Path
 from ssl import create_default_context

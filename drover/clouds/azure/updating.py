@@ -1,4 +1,4 @@
-"""Changes in place. The version and the image go back as they were read: any other would have AKS roll the nodes."""
+"""Updates an agent pool in place. It never changes the version or the image, as AKS would replace the nodes."""
 
 from drover.clouds.azure.api import Api, Resource
 from drover.clouds.azure.machines import put_pool

@@ -1,4 +1,4 @@
-"""What AKS would refuse, or would not do as the manifest says."""
+"""Finds what AKS would reject in a manifest, or would not do as the manifest says."""
 
 import re
 from collections import Counter

@@ -1,7 +1,7 @@
-"""An account's clients, and the one way to call them.
+"""Builds the Google Cloud clients for one account, and sends calls through them.
 
-Each SDK is imported when its first client is asked for, as Compute Engine's takes seconds. Requests are plain
-dictionaries, so that no other module needs to import one.
+Each SDK is imported on first use, because Compute Engine's takes seconds. Requests are plain dictionaries, so that no
+other module needs to import an SDK.
 """
 
 import logging
@@ -60,13 +60,13 @@ class Api:
         return retry_read(lambda: self.send(method, **request))
 
     def run_operation(self, method: Callable[..., "compute_v1.Operation"], **request: object) -> None:
-        """A Compute Engine write. A repeated request id brings back the first operation, which may have failed."""
+        """Send a Compute Engine write. A repeated request ID returns the first operation, which may have failed."""
         operation = self.send(method, project=self.account.project, **request)
         for error in operation.error.errors:
             raise operation_error(error.code, error.message, operation.http_error_status_code)
 
     def get(self, service: str, path: str, **query: str | int) -> Json:
-        """Plain REST: for the services that have no SDK here, and for commands that cannot wait for an import."""
+        """Read over plain REST, for services that have no SDK here and commands that cannot wait for an import."""
         session = self._cached("session", self._new_session)
 
         def once() -> Json:

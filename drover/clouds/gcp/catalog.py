@@ -1,4 +1,4 @@
-"""The machine types that a region sells."""
+"""Reads the machine types that a region sells."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""One access token for all of an account's clients."""
+"""Signs in to Google Cloud, and shares one access token among an account's clients."""
 
 import json
 import threading
@@ -55,7 +55,7 @@ class GcpCredentials(Credentials):
 
 
 def _from_file(file: Path) -> Any:
-    """A parser's own words are left out, as they can quote the key."""
+    """Load a credentials file. The parser's message is not shown, because it can quote the key."""
     text = read_secret(file, "credentials_file")
     try:
         fields = json.loads(text)

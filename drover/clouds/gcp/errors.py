@@ -1,4 +1,4 @@
-"""Google's failures as outcomes. The HTTP status alone misleads: a rate limit is a 403, a busy cluster a 400."""
+"""Converts Google's errors to `CloudError`. The HTTP status misleads: a rate limit is a 403, a busy cluster a 400."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,7 @@ _HINTS = {
     CloudErrorKind.GONE: "Check the account's `project`, `location` and `cluster`.",
     CloudErrorKind.INVALID: "Correct the value that Google Cloud rejected, and try again.",
 }
-# In a code with its underscores taken out. The first that matches counts.
+# These are looked for in an error code with its underscores removed. The first match counts.
 _BY_CODE_FRAGMENT = {
     "RATELIMIT": CloudErrorKind.RETRY,
     "RATEEXCEEDED": CloudErrorKind.RETRY,
@@ -42,7 +42,7 @@ _MAX_MESSAGE_LENGTH = 600
 
 
 class AlreadyExistsError(CloudError):
-    """What was to be created exists."""
+    """The resource that was to be created already exists."""
 
 
 def classify_error_code(code: str, otherwise: CloudErrorKind = CloudErrorKind.INVALID) -> CloudErrorKind:
@@ -80,14 +80,14 @@ def response_error(response: "Response") -> CloudError:
 
 
 def no_response_error(error: Exception) -> CloudError:
-    """The error's own words are left out, as they can hold a proxy's password."""
+    """Name the exception without quoting it, because its message can hold a proxy's password."""
     cause = f"Google Cloud gave no usable answer ({type(error).__name__})."
     way_out = "Check the network, and the account's `endpoint`."
     return CloudError(CloudErrorKind.RETRY, cause, way_out, may_have_succeeded=True)
 
 
 def _error_in(response: "Response") -> dict[str, Any]:
-    """A proxy on the way may answer with anything."""
+    """Return the response's error object, or an empty one, because a proxy may answer with anything."""
     try:
         error = response.json()["error"]
     except (ValueError, KeyError, TypeError):

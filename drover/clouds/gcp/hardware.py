@@ -1,4 +1,4 @@
-"""What Google's API does not say of its machines and GPUs."""
+"""Facts about machine types and GPUs that Google's API does not report."""
 
 from dataclasses import dataclass
 
@@ -43,7 +43,7 @@ def is_arm(machine_type: str) -> bool:
 
 
 def gpu_of(machine_type: str, accelerator: str, count: int) -> Gpu | None:
-    """None for a TPU."""
+    """Return the machine type's GPUs, or None if it has none or has TPUs."""
     name, share = GpuName.parse(accelerator), _SHARES.get(machine_type, 1)
     if name.vendor is not Vendor.NVIDIA:
         return None
@@ -53,7 +53,7 @@ def gpu_of(machine_type: str, accelerator: str, count: int) -> Gpu | None:
 
 
 def catalog_name(machine_type: str, accelerator: str, count: int) -> str:
-    """An N1 machine's name says nothing of its GPUs, so Drover's does: `n1-standard-8.t4x1`."""
+    """Return the type's name, with attached GPUs added for an N1, as in `n1-standard-8.t4x1`."""
     if machine_family(machine_type) != "n1" or not accelerator:
         return machine_type
     return f"{machine_type}.{GpuName.parse(accelerator).model.lower()}x{count}"

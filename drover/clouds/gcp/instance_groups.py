@@ -1,4 +1,4 @@
-"""A pool's managed instance groups, one a zone, and what is in them."""
+"""Reads the members of a node pool's managed instance groups, of which there is one per zone."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -46,7 +46,7 @@ class InstanceGroup:
 
 @dataclass(frozen=True)
 class GroupMember:
-    """A name in a group. The group keeps a VM behind it, and each new VM has a new id."""
+    """A named place in a managed instance group. The group keeps a VM in it, and each new VM has a new ID."""
 
     group: InstanceGroup
     name: str
@@ -83,7 +83,7 @@ def _read_group(api: Api, group: InstanceGroup) -> list[GroupMember]:
 def _member(group: InstanceGroup, instance: "ManagedInstance") -> GroupMember:
     action, status = instance.current_action, instance.instance_status
     leaving = action in ("DELETING", "ABANDONING")
-    # Each try at a VM shows for a moment with an id, though it may find no stock. From STAGING on it has its hardware.
+    # Each attempt at a VM briefly has an ID, even if it finds no capacity. The VM has hardware from STAGING on.
     if not instance.id or not status or (action.startswith("CREATING") and status not in ("STAGING", "RUNNING")):
         errors = instance.last_attempt.errors.errors
         failures = tuple(provision_failure(error.code, error.message, group.zone) for error in errors)

@@ -1,4 +1,4 @@
-"""A manifest as a GKE node pool."""
+"""Creates and deletes node pools."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -44,7 +44,7 @@ def delete_pool(api: Api, name: str) -> None:
 
 
 def _node_pool_body(wanted: PoolSpec) -> Json:
-    """Empty, as GKE counts nodes for each zone, and without bounds, which only its autoscaler has."""
+    """Build an empty pool, because GKE's node count is per zone. It has no bounds, as only GKE's autoscaler does."""
     return {
         "name": wanted.name,
         "initial_node_count": 0,
@@ -91,7 +91,7 @@ def _config(wanted: PoolSpec) -> Json:
 
 
 def _reservation_affinity(spec: GroupSpec) -> Json:
-    """Only a pool that names no reservation falls back to on-demand; `vet` checks that the one meant will serve."""
+    """Name no reservation for Reserved, as only then does GKE fall back to on-demand. `vet` checks that it fits."""
     if spec.capacity_type is Capacity.CAPACITY_BLOCK:
         key = "compute.googleapis.com/reservation-name"
         return {"consume_reservation_type": "SPECIFIC_RESERVATION", "key": key, "values": [spec.reservation]}
@@ -100,7 +100,7 @@ def _reservation_affinity(spec: GroupSpec) -> Json:
 
 
 def _scopes(options: GcpOptions) -> list[str]:
-    """Left to the API, nodes get too few to pull an image. A service account of their own is limited by its roles."""
+    """Return the OAuth scopes, as the API's default cannot pull images. A custom account is limited by its roles."""
     requested = options.scopes or ["cloud-platform" if options.service_account else "gke-default"]
     names = [name for scope in requested for name in _GCLOUD_ALIASES.get(scope, [scope])]
     return list(dict.fromkeys(name if "://" in name else f"https://www.googleapis.com/auth/{name}" for name in names))

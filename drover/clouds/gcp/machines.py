@@ -1,4 +1,4 @@
-"""Buys, ends and resets machines, always by name. Only the `_unary` calls are used: the others start a poller."""
+"""Creates, deletes and resets VMs by name. It uses only the SDK's `_unary` calls, as the others start a poller."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -14,7 +14,7 @@ _MAX_BASE_NAME_LENGTH = 52  # A VM's whole name can have 63 characters.
 
 
 def scale_up(api: Api, wanted: PoolSpec, pool: Pool, size: int, token: str, places: Collection[str]) -> None:
-    """One call a zone. The names carry a mark of the token, so a repeat sees which zones have had theirs."""
+    """Send one call per zone. VM names include a hash of the token, so a repeat can skip the zones already done."""
     if size <= pool.size:
         return
     groups = instance_groups_of(pool)
@@ -61,7 +61,7 @@ def _spread_evenly(count: int, groups: list[InstanceGroup], members: list[GroupM
 
 
 def withdraw_requests(api: Api, pool: Pool, token: str) -> None:
-    """Each group is read just before its requests are deleted, as one may have been filled since the pool was."""
+    """Delete unfilled requests. Each group is read again first, as a request may have been filled meanwhile."""
     for group in instance_groups_of(pool):
         requests = [member for member in read_members(api, [group]) if not member.state and not member.leaving]
         for start in range(0, len(requests), _DELETE_BATCH_SIZE):
@@ -69,7 +69,7 @@ def withdraw_requests(api: Api, pool: Pool, token: str) -> None:
 
 
 def release_machine(api: Api, pool: Pool, machine: Machine, token: str) -> None:
-    """Found by id: under its name there may be a new VM by now."""
+    """Find the VM by ID and delete it. Its name may belong to a new VM by now."""
     for member in read_members(api, [group for group in instance_groups_of(pool) if group.zone == machine.zone]):
         if member.id == machine.id and not member.leaving:
             _delete(api, member.group, [member], token)
@@ -89,7 +89,7 @@ def reboot_machine(api: Api, machine: Machine, token: str) -> None:
 
 
 def _delete(api: Api, group: InstanceGroup, members: list[GroupMember], token: str) -> None:
-    """The group lowers its size by as many."""
+    """Delete the members, which also lowers the group's target size."""
     urls = [f"zones/{group.zone}/instances/{member.name}" for member in members]
     body = {"instances": urls, "skip_instances_on_validation_error": True}
     with suppress_gone():

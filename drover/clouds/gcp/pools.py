@@ -1,4 +1,4 @@
-"""Reads the cluster and its node pools, whoever made them."""
+"""Reads a node pool and its managed instance groups as one `Pool`."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""A machine's price is the sum of its parts in the Cloud Billing catalog, which names them only in prose."""
+"""Prices a machine type as the sum of its parts in the Cloud Billing catalog, which names them only in prose."""
 
 import re
 from collections import defaultdict
@@ -48,7 +48,7 @@ class SkuPrices:
         return machine.model_copy(update=prices)
 
     def _sum(self, parts: dict[str, float], usage: str) -> float | None:
-        """None unless every part has exactly one rate."""
+        """Return the total, or None unless every part has exactly one rate."""
         rates = [(self._rates.get((usage, part.lower()), set()), amount) for part, amount in parts.items()]
         if not rates or any(len(found) != 1 for found, _ in rates):
             return None
@@ -56,7 +56,7 @@ class SkuPrices:
 
 
 def _hourly_rate(sku: Json) -> float | None:
-    """Of the last tier, which is past any free allowance."""
+    """Return the rate of the last tier, which is past any free allowance."""
     expression = (sku.get("pricingInfo") or [{}])[-1].get("pricingExpression", {})
     if not expression.get("tieredRates") or expression.get("usageUnit") not in _HOURS:
         return None
@@ -65,7 +65,7 @@ def _hourly_rate(sku: Json) -> float | None:
 
 
 def _parts(machine: MachineType) -> dict[str, float]:
-    """How much of each SKU it is billed for; nothing where that is not known."""
+    """Return how much of each SKU the machine type is billed for, or nothing if that is not known."""
     series = next((name for start, name in _SERIES.items() if machine.name.startswith(start)), None)
     if not series or "shared_cpu" in machine.cloud_facts:
         return {}

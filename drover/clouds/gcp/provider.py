@@ -1,4 +1,4 @@
-"""GKE node pools, and the managed instance groups behind them."""
+"""The provider for GKE node pools."""
 
 from collections.abc import Collection, Sequence
 
@@ -18,7 +18,7 @@ from drover.model.drain.plan import Blocker
 
 
 class GcpProvider(Provider):
-    """It neither powers off nor starts a machine: an instance group recreates a member that stops."""
+    """This cannot power off or start a machine, because a managed instance group recreates a VM that stops."""
 
     traits = CloudTraits(
         title="Google Cloud",

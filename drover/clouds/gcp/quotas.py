@@ -1,4 +1,4 @@
-"""The regional quotas that a machine draws on."""
+"""Reads the regional quotas that a machine counts against."""
 
 from drover.clouds.gcp.api import Api, Json, resource_name
 from drover.clouds.gcp.errors import QUOTA_PAGE
@@ -41,7 +41,7 @@ def read_quotas(api: Api, wanted: PoolSpec) -> list[Quota]:
 
 
 def _family_use(api: Api, region: Json, accelerator: str) -> tuple[int, int] | None:
-    """Limit and use. Newer GPUs' limits are only in the Cloud Quotas API, which is often off and does not show use."""
+    """Return the limit and usage. Newer GPUs' limits are only in the Cloud Quotas API, which is often disabled."""
     try:
         limit = _family_limit(api, region["name"], ACCELERATORS[accelerator].quota)
         return None if limit is None else (limit, _gpus_in_use(api, region, accelerator))
@@ -61,6 +61,7 @@ def _family_limit(api: Api, region: str, gpu_family: str) -> int | None:
 
 
 def _gpus_in_use(api: Api, region: Json, accelerator: str) -> int:
+    """Count GPUs from the instances, because the Cloud Quotas API does not report usage."""
     return sum(
         attached["acceleratorCount"]
         for zone in region.get("zones", ())

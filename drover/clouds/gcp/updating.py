@@ -1,4 +1,4 @@
-"""Changes in place. A pool's resource labels are never updated, as GKE may recreate every node for them."""
+"""Updates a node pool in place. It never changes the pool's resource labels, as GKE may recreate every node."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from drover.model.clouds.pools import CloudError, CloudErrorKind, Machine, PoolS
 
 
 def update_pool(api: Api, wanted: PoolSpec) -> bool:
-    """GKE takes one kind of change a call, and replaces labels and taints whole."""
+    """Send the next change. GKE accepts one kind of change per call, and replaces labels and taints as whole sets."""
     if (pool := find_pool(read_cluster(api), wanted.name)) is None:
         raise CloudError(CloudErrorKind.GONE, f"Pool {wanted.name} no longer exists.")
     path = f"{cluster_path(api)}/nodePools/{wanted.name}"
@@ -35,7 +35,7 @@ def update_pool(api: Api, wanted: PoolSpec) -> bool:
 
 
 def _autoscaling(wanted: PoolSpec) -> Json:
-    """The bounds are for the whole pool; GKE's plain ones would be for each zone."""
+    """Return bounds for the whole pool. GKE's `min_node_count` and `max_node_count` would apply to each zone."""
     if not (bounds := wanted.cloud_autoscaler_bounds):
         return {"enabled": False}
     policy = {"location_policy": wanted.spec.gcp.location_policy} if wanted.spec.gcp.location_policy else {}

@@ -1,4 +1,4 @@
-"""What GKE would refuse, or would do otherwise than the manifest says."""
+"""Finds what GKE would reject in a manifest, or would not do as the manifest says."""
 
 import re
 from collections import Counter

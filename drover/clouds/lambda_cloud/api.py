@@ -1,4 +1,4 @@
-"""Lambda's REST API: the key, the pace and the pages."""
+"""Sends authenticated, rate-limited calls to Lambda's REST API."""
 
 import os
 import re
@@ -38,7 +38,7 @@ class Api:
         return data
 
     def list_all(self, path: str, action: str) -> list[Json]:
-        """Asks for no page size: Lambda then sends all at once, which matters at one request a second."""
+        """List with no page size, so that Lambda sends everything at once. It allows only one request a second."""
         items: list[Json] = []
         query: Json = {}
         while True:
@@ -49,7 +49,7 @@ class Api:
             query = {"page_token": page["page_token"]}
 
     def run_operation(self, operation: str, action: str, body: Json, secrets: Collection[str] = ()) -> None:
-        """Sent once. `secrets` are parts of the body that a refusal must not repeat."""
+        """Send a write once. `secrets` are the parts of the body that an error message must not quote."""
         self._send("POST", f"instance-operations/{operation}", action, body=body, secrets=secrets)
 
     def _send(
@@ -63,7 +63,7 @@ class Api:
         secrets: Collection[str] = (),
     ) -> Json:
         key = self._key()
-        # A session for each request: threads share nothing, and no write is lost to a stale connection.
+        # Each request has its own session, so threads share nothing and no write is lost to a stale connection.
         with self._requests.throttle(), requests.Session() as session:
             session.trust_env = self._address.startswith("https:")  # A proxy could read the key in plain HTTP.
             try:

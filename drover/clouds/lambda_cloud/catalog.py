@@ -1,4 +1,4 @@
-"""What Lambda sells, and where it has some now."""
+"""Reads Lambda's instance types, and the regions that have each one in stock."""
 
 from datetime import UTC, datetime
 

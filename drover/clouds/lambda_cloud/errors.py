@@ -1,4 +1,4 @@
-"""Lambda's refusals, as outcomes."""
+"""Converts Lambda's error responses to `CloudError`."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -27,7 +27,7 @@ CHECK_MANIFEST_HINT = "Check the group's manifest and the account's settings aga
 
 
 def response_error(action: str, reply: requests.Response, body: Any, secrets: Iterable[str]) -> CloudError:
-    """For any reply that holds no data. A body that is not Lambda's own is never quoted."""
+    """Convert a response that holds no data. A body that did not come from Lambda's API is never quoted."""
     status, wait = reply.status_code, parse_retry_after(reply.headers.get("Retry-After"))
     error = body.get("error") if isinstance(body, dict) else None
     if isinstance(error, dict) and isinstance(code := error.get("code"), str):
@@ -47,7 +47,7 @@ def response_error(action: str, reply: requests.Response, body: Any, secrets: It
         return CloudError(CloudErrorKind.RETRY, cause, _CHECK_ENDPOINT, may_have_succeeded=True)
     if status in (401, 403, 407):
         return CloudError(CloudErrorKind.NOT_ALLOWED, cause, _NEW_KEY if code else _CHECK_ENDPOINT)
-    # A bare 404 is a wrong address, and no proof that a machine is gone.
+    # A plain 404 means a wrong address, and does not prove that a machine is gone.
     return CloudError(CloudErrorKind.INVALID, cause, CHECK_MANIFEST_HINT if code and status != 404 else _CHECK_ENDPOINT)
 
 

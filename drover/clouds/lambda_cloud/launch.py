@@ -1,4 +1,4 @@
-"""The request that buys one machine."""
+"""Builds the request that launches one instance."""
 
 import re
 from hashlib import sha256
@@ -17,7 +17,7 @@ _IMAGE_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 
 
 def instance_name(pool: str, token: str) -> str:
-    """Also the start of a host name, though the tag of an adopted pool can be any text."""
+    """Return a name that is valid in a host name, even though an adopted pool's tag can be any text."""
     stem = re.sub(r"[^a-z0-9-]+", "-", pool.lower()).lstrip("-")[:MAX_GROUP_NAME_LENGTH] or "node"
     return f"{stem}-{sha256(token.encode()).hexdigest()[:12]}"
 
@@ -27,13 +27,13 @@ def ssh_key_name(account: LambdaAccount, wanted: PoolSpec) -> str:
 
 
 def image_selector(wanted: PoolSpec) -> tuple[str, str]:
-    """Which of an image's fields chooses it, and its value."""
+    """Return the field that selects the image, and its value."""
     chosen = wanted.spec.image or _PLAIN_IMAGE
     return "id" if _IMAGE_ID.fullmatch(chosen) else "family", chosen
 
 
 def node_variables(wanted: PoolSpec, node: str, machine_type: str) -> dict[str, str]:
-    """Labels and taints are spelt as the kubelet's flags take them."""
+    """Return the start-up script's variables. Labels and taints are in the format of the kubelet's flags."""
     labels = {
         # No cloud controller sets these two.
         "node.kubernetes.io/instance-type": machine_type,

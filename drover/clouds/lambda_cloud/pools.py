@@ -1,4 +1,4 @@
-"""Lambda has no pools, so a pool is the instances with one tag, in every region."""
+"""Reads a pool, which on Lambda is the instances with one tag, in every region."""
 
 from collections import Counter
 
@@ -34,7 +34,7 @@ def read_pool(api: Api, name: str) -> Pool:
 
 
 def _machine(instance: Json, claims: Counter[str]) -> Machine:
-    """Where two instances claim one Node, neither is taken for it: a guess could release the wrong one."""
+    """Convert an instance. If two claim one Node, neither is matched to it, as a guess could release the wrong one."""
     node = _tag(instance, NODE_TAG)
     named = node if node and claims[node.lower()] == 1 else None
     return Machine(

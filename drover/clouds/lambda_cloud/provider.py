@@ -1,4 +1,4 @@
-"""Lambda's On-Demand Cloud. It has only instances: pools, joining and safe repeats are made here."""
+"""The provider for Lambda's On-Demand Cloud."""
 
 from collections.abc import Collection
 
@@ -39,7 +39,7 @@ class LambdaProvider(Provider):
         self._api = Api(account)
 
     def identity(self) -> str:
-        """No call names a key's owner."""
+        """Check the key, and return where it came from, because no call names a key's owner."""
         self._api.list_all("ssh-keys", "list the SSH keys")
         return f"the API key in {self._api.key_source}"
 
@@ -62,10 +62,10 @@ class LambdaProvider(Provider):
         return pools.read_pool(self._api, name)
 
     def create_pool(self, wanted: PoolSpec, token: str) -> None:
-        """There is a pool of every name already. `grow` buys its first machines."""
+        """Do nothing, because a pool is only a tag. `grow` launches the first instances."""
 
     def update_pool(self, wanted: PoolSpec, pool: Pool) -> bool:
-        """Each launch is told everything anew."""
+        """Do nothing, because each launch carries all of the settings."""
         return True
 
     def delete_pool(self, name: str) -> None:
@@ -83,7 +83,7 @@ class LambdaProvider(Provider):
         self.grow(wanted.model_copy(update={"region": zone}), pool, size, token)
 
     def withdraw(self, pool: Pool, token: str) -> None:
-        """A launch is filled at once or refused, so no request ever waits."""
+        """Do nothing, because a launch succeeds or fails at once and no request is left waiting."""
 
     def release(self, pool: Pool, machine: Machine, token: str) -> None:
         machines.terminate(self._api, [machine])

@@ -1,4 +1,4 @@
-"""Keeps calls as far apart as Lambda wants them."""
+"""Spaces calls out to stay within Lambda's rate limits."""
 
 import threading
 import time
@@ -18,7 +18,7 @@ class CallRateLimiter:
         self._lock = threading.Lock()
 
     def raise_if_throttled(self) -> None:
-        """Raises as `turn` would, before anything is spent on preparing the call."""
+        """Raise if `throttle` would, so that no work is spent on preparing the call."""
         if (wait := self._due - time.monotonic()) > self._max_wait:
             raise self._throttled_error(wait)
 
@@ -32,12 +32,12 @@ class CallRateLimiter:
         try:
             yield
         finally:
-            # Lambda counts from a call's arrival, which may be as late as its reply.
+            # Lambda counts from when a call arrives, which may be as late as its reply.
             with self._lock:
                 self._due = time.monotonic() + self._interval
 
     def _try_acquire(self) -> float:
-        """0 if it was taken, or else the seconds until the next one."""
+        """Reserve the next call and return 0, or return the seconds until one is allowed."""
         with self._lock:
             now = time.monotonic()
             if now < self._due:

@@ -1,4 +1,4 @@
-"""The account's start-up script, and how it is told which Node to become."""
+"""Turns the account's start-up script into user data, with variables that say which Node to register."""
 
 import re
 import shlex
@@ -17,7 +17,7 @@ _SEE_EXAMPLE = "Start from examples/lambda-join.sh."
 
 
 class StartupScript:
-    """Its text is a secret, which no error quotes."""
+    """The account's start-up script. Its text is a secret, so no error quotes it."""
 
     def __init__(self, path: Path | None) -> None:
         if path is None:
@@ -44,7 +44,7 @@ class StartupScript:
         return text
 
     def _cloud_config(self, exports: list[str]) -> str:
-        """cloud-init makes one shell script of each list of commands, so the later ones see the exports."""
+        """Put the exports first in each command list. cloud-init runs a list as one script, so the rest see them."""
         try:
             config = yaml.safe_load(self._text + "\n")
         except (yaml.YAMLError, ValueError, RecursionError) as error:

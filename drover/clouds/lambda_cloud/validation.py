@@ -1,4 +1,4 @@
-"""All that a launch would be refused for, or that would keep its machine from joining."""
+"""Finds what Lambda would reject in a launch, or what would keep the instance from joining the cluster."""
 
 import re
 
