@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from drover.clouds.gcp.pools import cluster_path
+from drover.clouds.gcp.cluster import cluster_path
 from drover.lab.clouds.models import LedgerAction
 from drover.model.clouds.pools import PoolState
 from drover.model.common.enums import Cloud

@@ -52,13 +52,10 @@ class AwsCloudError(CloudError):
         named = _named_outcome(self.aws_code, message)
         outcome = named or _outcome_of_status(status)
         permit = f"Allow {action} in the IAM policy of the account's credentials."
-        super().__init__(
-            outcome,
-            f"AWS refused {action} with {self.aws_code}: {message or 'no reason given'}.",
-            SIGN_IN_HINT if _BAD_CREDENTIALS.match(self.aws_code) else _HINTS.get(outcome, permit),
-            may_have_succeeded=named is None and status >= 500,
-            retry_after=parse_retry_after(reply.get("HTTPHeaders", {}).get("retry-after")),
-        )
+        cause = f"AWS refused {action} with {self.aws_code}: {message or 'no reason given'}."
+        way_out = SIGN_IN_HINT if _BAD_CREDENTIALS.match(self.aws_code) else _HINTS.get(outcome, permit)
+        wait = parse_retry_after(reply.get("HTTPHeaders", {}).get("retry-after"))
+        super().__init__(outcome, cause, way_out, may_have_succeeded=named is None and status >= 500, retry_after=wait)
 
 
 def _named_outcome(code: str, message: str) -> CloudErrorKind | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 from azure.core import PipelineClient
@@ -17,11 +17,10 @@ from azure.mgmt.core.policies import ARMChallengeAuthenticationPolicy
 from drover.clouds.azure.credentials import AzureCredential
 from drover.clouds.azure.errors import as_cloud_errors
 from drover.clouds.azure.transport import transport_to
-from drover.clouds.calls import retry_read
+from drover.clouds.calls import Answer, retry_read
 from drover.model.clouds.azure import AzureAccount
 from drover.model.clouds.pools import CloudError, CloudErrorKind
 
-Answer = TypeVar("Answer")
 Resource = Any  # This is one of the SDK's models, indexed by the REST API's field names.
 
 _PUBLIC_CLOUD = "https://management.azure.com"

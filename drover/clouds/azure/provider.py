@@ -39,16 +39,15 @@ class AzureProvider(Provider):
     )
 
     def __init__(self, account: AzureAccount) -> None:
-        self._account = account
         self._api = Api(account)
 
     def identity(self) -> str:
-        region = self._account.region
+        region = self._api.account.region
         next(list_resources(f"list the quotas in {region}", self._api.compute.usage.list(region)), None)
-        return f"{self._api.credential.principal} in subscription {self._account.subscription}"
+        return f"{self._api.credential.principal} in subscription {self._api.account.subscription}"
 
     def cluster(self) -> HostedCluster | None:
-        return as_hosted_cluster(read_cluster(self._api)) if self._account.cluster else None
+        return as_hosted_cluster(read_cluster(self._api)) if self._api.account.cluster else None
 
     def catalog(self, region: str) -> Catalog:
         return read_catalog(self._api, region.lower())

@@ -9,9 +9,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
-from drover.clouds.calls import CONNECT_SECONDS, READ_SECONDS, retry_read
+from drover.clouds.calls import CONNECT_SECONDS, READ_SECONDS, Answer, retry_read
 from drover.clouds.gcp.errors import no_response_error, operation_error, response_error
 from drover.model.clouds.gcp import GcpAccount
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
     from drover.clouds.gcp.credentials import GcpCredentials
 
-Answer = TypeVar("Answer")
 Json = dict[str, Any]
 
 _TIMEOUT = (CONNECT_SECONDS, READ_SECONDS)

@@ -35,15 +35,14 @@ class GcpProvider(Provider):
     )
 
     def __init__(self, account: GcpAccount) -> None:
-        self._account = account
         self._api = Api(account)
 
     def identity(self) -> str:
-        self._api.read_region(self._account.region)
-        return f"{self._api.credentials.principal} in project {self._account.project}"
+        self._api.read_region(self._api.account.region)
+        return f"{self._api.credentials.principal} in project {self._api.account.project}"
 
     def cluster(self) -> HostedCluster | None:
-        if not self._account.cluster:
+        if not self._api.account.cluster:
             return None
         cluster = read_cluster(self._api)
         address = cluster.endpoint or cluster.control_plane_endpoints_config.dns_endpoint_config.endpoint

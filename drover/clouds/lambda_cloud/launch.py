@@ -4,10 +4,9 @@ import re
 from hashlib import sha256
 from secrets import token_hex
 
-from drover.clouds.lambda_cloud.api import Json
+from drover.clouds.lambda_cloud.api import Api, Json
 from drover.clouds.lambda_cloud.pools import GROUP_TAG, NODE_TAG, provider_id
 from drover.clouds.lambda_cloud.startup import StartupScript
-from drover.model.clouds.lambda_cloud import LambdaAccount
 from drover.model.clouds.pools import PoolSpec
 from drover.model.common import marks
 
@@ -22,8 +21,8 @@ def instance_name(pool: str, token: str) -> str:
     return f"{stem}-{sha256(token.encode()).hexdigest()[:12]}"
 
 
-def ssh_key_name(account: LambdaAccount, wanted: PoolSpec) -> str:
-    return wanted.spec.lambda_.ssh_key or account.ssh_key
+def ssh_key_name(api: Api, wanted: PoolSpec) -> str:
+    return wanted.spec.lambda_.ssh_key or api.account.ssh_key
 
 
 def image_selector(wanted: PoolSpec) -> tuple[str, str]:
@@ -51,16 +50,14 @@ def node_variables(wanted: PoolSpec, node: str, machine_type: str) -> dict[str, 
     }
 
 
-def launch_request(
-    account: LambdaAccount, wanted: PoolSpec, script: StartupScript, name: str, machine_type: str
-) -> Json:
+def launch_request(api: Api, wanted: PoolSpec, script: StartupScript, name: str, machine_type: str) -> Json:
     node = f"{name}-{token_hex(3)[:5]}"  # It is random, so duplicate launches never share a Node or a provider ID.
     tags = {**wanted.spec.tags, GROUP_TAG: wanted.name, NODE_TAG: node}
     options = wanted.spec.lambda_
     request = {
         "region_name": wanted.region,
         "instance_type_name": machine_type,
-        "ssh_key_names": [ssh_key_name(account, wanted)],
+        "ssh_key_names": [ssh_key_name(api, wanted)],
         "name": name,
         "hostname": node,
         "image": dict([image_selector(wanted)]),

@@ -21,7 +21,7 @@ def launch_one(api: Api, wanted: PoolSpec, pool: Pool, allowed_types: list[str],
     api.launches.raise_if_throttled()
     script = StartupScript(api.account.startup_script)
     machine_type = _choose_type(api, wanted, allowed_types)
-    request = launch_request(api.account, wanted, script, name, machine_type)
+    request = launch_request(api, wanted, script, name, machine_type)
     try:
         with api.launches.throttle():
             api.run_operation("launch", f"launch a {machine_type} in {wanted.region}", request, script.secrets)

@@ -52,7 +52,7 @@ def _startup(account: LambdaAccount, wanted: PoolSpec) -> Blockers:
 
 def _ssh_key(api: Api, wanted: PoolSpec) -> Blockers:
     known = {entry["name"] for entry in api.list_all("ssh-keys", "list the SSH keys")}
-    if not (name := launch.ssh_key_name(api.account, wanted)):
+    if not (name := launch.ssh_key_name(api, wanted)):
         cause = "Lambda needs an SSH key, and neither `lambda.sshKey` nor the account's `ssh_key` names one."
         yield missing(cause, _one_of(known))
     elif name not in known:

@@ -152,7 +152,7 @@ async def test_the_diff_marks_each_change_and_bad_input_changes_nothing(fleet, c
         assert "a new pool can have 1.32, 1.33, 1.34." in words
     evicting = {**spec, "taints": ["out:NoExecute"]}
     assert "would evict 1 pod at once" in await assert_apply_refused(fleet, "ml", evicting, "ChangeNotSupported")
-    assert "no Google Cloud label" in await assert_apply_refused(
+    assert "not a valid Google Cloud label" in await assert_apply_refused(
         fleet, "ml", {**spec, "tags": {"A": "B"}}, "FieldNotAccepted"
     )
     assert "account" in await assert_apply_refused(fleet, "ml", {**spec, "account": "aws"}, "ChangeNotSupported")
