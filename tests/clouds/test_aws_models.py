@@ -39,12 +39,12 @@ def check(value, shape, *, wire_names):
             for name, member in shape.members.items()
         }
         assert set(shape.required_members) <= value.keys(), shape.name
-        for name, each in value.items():
-            if each is not None:
-                check(each, named[name], wire_names=wire_names)
+        for name, field_value in value.items():
+            if field_value is not None:
+                check(field_value, named[name], wire_names=wire_names)
     elif shape.type_name == "list":
-        for each in value:
-            check(each, shape.member, wire_names=wire_names)
+        for item in value:
+            check(item, shape.member, wire_names=wire_names)
     elif shape.type_name == "string":
         assert value in (shape.enum or [value]), shape.name
         assert shape.metadata.get("min", 0) <= len(value) <= shape.metadata.get("max", len(value)), shape.name
@@ -119,7 +119,9 @@ def test_only_macs_are_left_out(real_types):
 async def test_the_emulators_hardware_is_the_real_one(rig, real_types):
     hardware = {"gpu", "cpus", "memory_gib", "architecture", "cloud_facts"}
     sold = (await rig.catalog(offers.REGION)).machine_types
-    known = [each for each in sold if each.name in real_types]
-    assert {each.name for each in sold if each not in known} <= {"g4ad.xlarge"}  # moto has no AMD GPU
-    for each in known:
-        assert each.model_dump(include=hardware) == real_types[each.name].model_dump(include=hardware)
+    known = [machine_type for machine_type in sold if machine_type.name in real_types]
+    assert {machine_type.name for machine_type in sold if machine_type not in known} <= {
+        "g4ad.xlarge"
+    }  # moto has no AMD GPU
+    for machine_type in known:
+        assert machine_type.model_dump(include=hardware) == real_types[machine_type.name].model_dump(include=hardware)

@@ -57,7 +57,9 @@ async def test_each_unsound_field_is_refused_by_name(rig):
     ]
     for fields, code, words in cases:
         found = await rig.vet(await rig.wanted(**fields))
-        assert [(each.code, words in f"{each.cause} {each.way_out}") for each in found] == [(code, True)], fields
+        assert [(blocker.code, words in f"{blocker.cause} {blocker.way_out}") for blocker in found] == [(code, True)], (
+            fields
+        )
     assert rig.writes() == []
 
 
@@ -66,7 +68,7 @@ async def test_a_group_needs_a_cluster_in_its_region_and_a_role(rig):
     [elsewhere] = await rig.vet(wanted.model_copy(update={"region": "eu-west-1"}))
     assert "`region`" in elsewhere.cause
     rig.use_account(cluster="", node_role="")
-    assert [each.code for each in await rig.vet(wanted)] == [MISSING, MISSING]
+    assert [blocker.code for blocker in await rig.vet(wanted)] == [MISSING, MISSING]
     assert await rig.cluster() is None
 
 

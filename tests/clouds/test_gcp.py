@@ -223,7 +223,10 @@ async def test_a_pool_whose_creation_failed_says_why(rig):
     record = rig.api.add_external_pool("theirs").record
     record |= {"status": "ERROR", "conditions": [{"code": "GCE_STOCKOUT", "message": "No room."}]}
     pool = await rig.pool("theirs")
-    assert (pool.state, [each.outcome for each in pool.failures]) == (PoolState.FAILED, [CloudErrorKind.OUT_OF_STOCK])
+    assert (pool.state, [failure.outcome for failure in pool.failures]) == (
+        PoolState.FAILED,
+        [CloudErrorKind.OUT_OF_STOCK],
+    )
     rig.model.seed(rig.model.pools["theirs"], 1)
     pool = await rig.pool("theirs")
     assert (pool.state, pool.failures) == (PoolState.READY, [])

@@ -88,12 +88,20 @@ def granted(cloud):
         return {action for statement in policy["Statement"] for action in statement["Action"]}
     if cloud is Cloud.AZURE:
         roles = {path.stem.removeprefix("azure-"): path for path in POLICIES.glob("azure-*.json")}
-        return {f"{role}: {it}" for role, path in roles.items() for it in filled_in(path, SUBSCRIPTION="s")["Actions"]}
+        return {
+            f"{role}: {action}"
+            for role, path in roles.items()
+            for action in filled_in(path, SUBSCRIPTION="s")["Actions"]
+        }
     return set(yaml.safe_load((POLICIES / "gcp.yaml").read_text())["includedPermissions"])
 
 
 def needed(permissions, calls):
-    return {it for name in permissions.keys() & calls for it in (permissions[name], *ALSO_CHECKED.get(name, ()))}
+    return {
+        permission
+        for name in permissions.keys() & calls
+        for permission in (permissions[name], *ALSO_CHECKED.get(name, ()))
+    }
 
 
 @pytest.mark.parametrize("cloud", WITH_POLICIES)
