@@ -1,4 +1,4 @@
-"""Each provider against its emulator, with no cluster."""
+"""These fixtures run each provider against its emulator, without a cluster."""
 
 from contextlib import AsyncExitStack
 
@@ -10,7 +10,7 @@ from tests.support.provider_harness import ProviderHarness
 
 @pytest.fixture(scope="session")
 async def rig_for(tmp_path_factory):
-    """`await rig_for(cloud)` gives an emptied emulator and a new provider."""
+    """`await rig_for(cloud)` returns a freshly reset emulator and a new provider."""
     emulators = {}
     async with AsyncExitStack() as stack:
 

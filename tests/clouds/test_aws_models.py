@@ -1,4 +1,4 @@
-"""Second opinions: botocore's models on both ends of the wire, and moto's copy of EC2's instance types."""
+"""Tests the AWS provider and emulator against independent sources: botocore's models and moto's instance types."""
 
 from functools import cache
 

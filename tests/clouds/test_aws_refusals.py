@@ -1,4 +1,4 @@
-"""Manifests that AWS would not take, credentials that it does not, and its errors."""
+"""Tests how the AWS provider handles invalid manifests, rejected credentials and API errors."""
 
 import logging
 

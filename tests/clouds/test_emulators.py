@@ -1,4 +1,4 @@
-"""The emulators themselves, under requests that no provider sends."""
+"""Tests the emulators themselves, with requests that no provider sends."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""Manifests on GKE: what is sent, and what is refused."""
+"""Tests what the GKE provider sends for a manifest, and which manifests it refuses."""
 
 import json
 from pathlib import Path
@@ -23,7 +23,7 @@ async def rig(rig_for):
 
 
 async def created(rig, **fields):
-    """The pool on the wire, with the SDK's names for its enums."""
+    """Return the pool as it was sent, with the SDK's names for its enums."""
     from google.cloud.container_v1 import NodePool
 
     wanted = await rig.wanted(**fields)

@@ -1,4 +1,4 @@
-"""The account's start-up script, however it was saved."""
+"""Tests that the account's start-up script works however the file was saved."""
 
 import codecs
 import subprocess

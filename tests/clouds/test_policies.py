@@ -53,7 +53,7 @@ RESERVED = {
 
 
 def routes(cloud, front):
-    """By each call's name, its own permission."""
+    """Map the name of each call to the permission that it needs."""
     if cloud is Cloud.AWS:
         names = [f"{name}:{action}" for name, service in front._services.items() for action in service.actions]
         found = dict(zip(names, names, strict=True))
@@ -65,7 +65,7 @@ def routes(cloud, front):
 
 
 def azure_action(method, path):
-    """With the role that is assigned where that path is: `nodes: Microsoft.Compute/virtualMachineScaleSets/read`."""
+    """Return the action and the role for that path, as in `nodes: Microsoft.Compute/virtualMachineScaleSets/read`."""
     kind = re.sub(r"/\{\w+}", "", path.partition("/providers/")[2])
     role = "cluster" if "managedClusters" in path else "nodes" if "resourceGroups" in path else "subscription"
     verb = {"GET": "read", "PUT": "write", "PATCH": "write", "DELETE": "delete", "POST": "action"}[method]
@@ -77,7 +77,7 @@ def gcp_permission(method):
 
 
 def filled_in(path, **values):
-    """As `envsubst` does, but a name that the manual does not give is an error."""
+    """Substitute variables as `envsubst` does, but fail on a name that the manual does not give."""
     return json.loads(Template(path.read_text()).substitute(values))
 
 
@@ -121,7 +121,7 @@ async def test_the_provider_needs_all_that_the_policy_allows(rig_for, cloud):
 
 
 async def tour(rig, cloud):
-    """A pool's whole life."""
+    """Take a pool through its whole lifecycle."""
     with suppress(CloudError):
         await rig.catalog("nowhere-1")
     await rig.vet(await rig.wanted(**RESERVED[cloud]))
