@@ -112,7 +112,7 @@ def test_real_instance_types_are_decoded_as_their_makers_name_them(real_types, n
     assert (str(real_types[name].gpu), real_types[name].architecture) == (gpu, architecture)
 
 
-def test_only_macs_are_left_out(real_types):
+def test_only_mac_instance_types_are_left_out(real_types):
     assert {name[:3] for name, decoded in real_types.items() if decoded is None} == {"mac"}
 
 

@@ -23,7 +23,7 @@ async def rig(rig_for):
     return await rig_for(Cloud.AWS)
 
 
-async def test_each_unsound_field_is_refused_by_name(rig):
+async def test_each_invalid_field_is_refused_by_name(rig):
     cases = [
         ({"aws": {"nodeRole": "nodes"}}, REFUSED, "`aws.nodeRole`"),
         ({"labels": {"node-role.kubernetes.io/gpu": "true"}}, REFUSED, "is reserved"),
@@ -147,7 +147,7 @@ async def test_a_role_is_assumed_once_and_its_token_is_not_logged(rig, caplog):
         ("ValidationError", 400, "will violate group's min size constraint", CloudErrorKind.INVALID, False),
     ],
 )
-def test_an_error_has_its_outcome(code, status, message, outcome, may_have_succeeded):
+def test_each_error_maps_to_its_outcome(code, status, message, outcome, may_have_succeeded):
     reply = {"HTTPStatusCode": status, "HTTPHeaders": {"retry-after": "3"}}
     raised = exceptions.ClientError({"Error": {"Code": code, "Message": message}, "ResponseMetadata": reply}, "Call")
     error = AwsCloudError(raised, "ec2:Call")
@@ -190,5 +190,5 @@ def test_a_credential_chain_that_fails_says_how_to_sign_in(raised):
         ("Volume of size 20GB is smaller than snapshot", CloudErrorKind.INVALID),
     ],
 )
-def test_a_failed_launch_is_understood_from_its_prose(prose, outcome):
+def test_a_failed_launch_is_classified_from_its_message(prose, outcome):
     assert classify_launch_failure(prose) is outcome
