@@ -86,7 +86,7 @@ async def _time_provisioning(
                 await until(lambda: any(map(_is_unschedulable, seen.items.values())), "the pod to be unschedulable")
                 await asyncio.to_thread(buy)
             await until(all_are_bound, "the pod to get its node")
-            bought = [entry for entry in emulator.model.deeds(LedgerAction.BUY) if entry.pool == name]
+            bought = [entry for entry in emulator.model.ledger_entries(LedgerAction.BUY) if entry.pool == name]
             require(len(bought) == number + 1, f"{len(bought)} machines were bought for {number + 1} pods.")
             seconds.append(bought[-1].at - began)
         await until(lambda: _has_no_node_requests(bench, name), "the last node request to finish")

@@ -66,7 +66,7 @@ async def _by_drover(bench: BenchmarkLab, emulator: CloudEmulator, provider: Pro
         emulator.calls.clear()
         run = await bench.drover("scale", name, str(_NODES))
         ended, calls = time.time(), sum(not call.writes for call in emulator.calls)
-        bought = [entry for entry in emulator.model.deeds(LedgerAction.BUY) if entry.pool == name]
+        bought = [entry for entry in emulator.model.ledger_entries(LedgerAction.BUY) if entry.pool == name]
         ready = [node for node in await group_nodes(bench, name) if objects.is_ready(node)]
         require(
             len(bought) == len(ready) == _NODES, f"Drover bought {len(bought)} machines, and {len(ready)} are Ready."

@@ -105,7 +105,7 @@ class PlanRunner:
                 faults.cuts += 1
             case InjectCloudFault(cloud, harm, calls):
                 match = any_call if harm is ApiFaultKind.THROTTLE else any_write
-                faults.cloud_faults.append(chaos.clouds.emulators[cloud].harm(harm, match, times=calls))
+                faults.cloud_faults.append(chaos.clouds.emulators[cloud].inject_fault(harm, match, times=calls))
                 chaos.journal.note(f"{cloud} will {harm} {calls} calls")
             case LoseDatabase():
                 faults.recoveries.append(await run_recover(chaos))

@@ -30,7 +30,7 @@ def show_totals(results: Sequence[ChaosResult]) -> None:
     planned, fault_logs = _sum(result.planned for result in results), [result.havoc for result in results]
     _show_outcomes("OPERATION", planned)
     _show_outcomes("OTHER WORKFLOWS", _sum(result.others for result in results))
-    cloud_faults = Counter(str(fault.harm) for log in fault_logs for fault in log.cloud_faults for _ in fault.hits)
+    cloud_faults = Counter(str(fault.kind) for log in fault_logs for fault in log.cloud_faults for _ in fault.hits)
     kills = _sum(log.kills for log in fault_logs)
     print_line()
     print_line(f"Kills: {_format_counts(kills)}.")

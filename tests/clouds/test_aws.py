@@ -150,7 +150,7 @@ async def test_the_image_fits_the_hardware_and_the_drivers_owner(rig):
 
 
 async def test_a_template_left_by_a_failed_creation_is_replaced_if_it_differs(rig):
-    rig.emulator.harm(ApiFaultKind.DENY, "CreateNodegroup", times=2)
+    rig.emulator.inject_fault(ApiFaultKind.DENY, "CreateNodegroup", times=2)
     for _ in range(2):
         await rig.failure(rig.create_pool(await rig.wanted(disk={"sizeGb": 50}), token()))
     assert len(rig.sent("CreateLaunchTemplate")) == 1
@@ -161,7 +161,7 @@ async def test_a_template_left_by_a_failed_creation_is_replaced_if_it_differs(ri
 
 async def test_deleting_removes_the_template_even_after_the_group_is_gone(rig):
     await created(rig)
-    rig.emulator.harm(ApiFaultKind.LOSE, "DeleteLaunchTemplate")
+    rig.emulator.inject_fault(ApiFaultKind.LOSE, "DeleteLaunchTemplate")
     await rig.failure(rig.delete_pool("h100"))
     await rig.until("h100", lambda pool: pool is None)
     await rig.delete_pool("h100")
@@ -205,12 +205,12 @@ async def test_a_machine_that_arrives_just_as_the_size_is_lowered_costs_no_worki
     rig.conditions.operation_seconds = 0 if scales_in_at_once else 600
 
     def arrive(call):
-        if call.action == "UpdateAutoScalingGroup" and len(rig.model.deeds(LedgerAction.BUY)) == 2:
+        if call.action == "UpdateAutoScalingGroup" and len(rig.model.ledger_entries(LedgerAction.BUY)) == 2:
             rig.conditions.stock.clear()
             rig.model.release(rig.model.machines[-1])
             rig.model.launch(rig.model.pools["h100"], rig.api.offers[0], offers.A, "")
 
-    rig.emulator.harm(ApiFaultKind.DENY, arrive)
+    rig.emulator.inject_fault(ApiFaultKind.DENY, arrive)
     await rig.withdraw(pool, token())
     after = await rig.pool("h100")
     assert after.live[:2] == pool.machines
@@ -253,7 +253,7 @@ async def test_power_comes_from_ec2_and_a_lost_member_is_replaced(rig):
     assert [each.state for each in (await rig.pool("h100")).machines] == [MachineState.STOPPED, MachineState.RUNNING]
     rig.model.lose(rig.model.machines[0])
     await rig.until_running("h100", 2)
-    assert len(rig.model.deeds(LedgerAction.BUY)) == 3
+    assert len(rig.model.ledger_entries(LedgerAction.BUY)) == 3
 
 
 async def test_a_scaling_policy_is_an_autoscaler_and_ekss_own_tags_are_not(rig):
@@ -285,7 +285,7 @@ async def test_spot_and_each_family_have_a_quota_of_their_own(rig):
 async def test_prices_come_in_one_list_and_are_not_needed(rig):
     await rig.catalog(offers.REGION)
     assert len(rig.sent("GetProducts")) == 1
-    rig.emulator.harm(ApiFaultKind.DENY, "GetProducts", times=math.inf)
+    rig.emulator.inject_fault(ApiFaultKind.DENY, "GetProducts", times=math.inf)
     catalog = await rig.catalog(offers.REGION)
     assert (catalog.machine_types[0].on_demand_price, catalog.machine_types[0].spot_price) == (None, 22.4)
     assert "Allow pricing:GetProducts" in catalog.notes[0]

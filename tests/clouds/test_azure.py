@@ -213,7 +213,7 @@ async def test_a_size_of_an_unknown_family_is_not_passed_off_as_having_no_gpu(ri
 
 
 async def test_prices_that_cannot_be_read_are_unknown_and_fail_nothing(rig):
-    rig.emulator.harm(ApiFaultKind.DENY, "RetailPrices_List")
+    rig.emulator.inject_fault(ApiFaultKind.DENY, "RetailPrices_List")
     catalog = await rig.catalog("eastus")
     assert {(each.on_demand_price, each.spot_price) for each in catalog.machine_types} == {(None, None)}
     assert catalog.notes[0].startswith("Prices are unknown.")

@@ -109,13 +109,13 @@ async def test_a_wrong_secret_is_not_repeated_and_a_rotated_one_takes_effect(rig
     assert await rig.identity()
 
 
-@pytest.mark.parametrize("harm", [ApiFaultKind.LOSE, ApiFaultKind.BREAK])
+@pytest.mark.parametrize("fault_kind", [ApiFaultKind.LOSE, ApiFaultKind.BREAK])
 @pytest.mark.parametrize("step", ["OpenIdConfiguration", "Token"])
-async def test_a_sign_in_that_fails_in_passing_is_no_fault_of_the_credentials(rig, harm, step):
+async def test_a_sign_in_that_fails_in_passing_is_no_fault_of_the_credentials(rig, fault_kind, step):
     rig.model.seed(rig.api.add_external_pool("h100"), 1)
     pool = await rig.pool("h100")
     rig.use_account()
-    rig.emulator.harm(harm, step)
+    rig.emulator.inject_fault(fault_kind, step)
     assert (await rig.failure(rig.reboot(pool, pool.machines[0], token()))).outcome is CloudErrorKind.RETRY
 
 
@@ -166,8 +166,8 @@ async def test_each_refusal_has_its_outcome_and_is_sent_once(rig, bare):
     pool = await rig.pool("h100")
     for status, code, message, outcome in refusals:
         refusal = ArmError(status, code, message, bare=bare).response
-        rig.api.denied = lambda _, response=refusal: response
-        rig.emulator.harm(ApiFaultKind.DENY)
+        rig.api.denied_response = lambda _, response=refusal: response
+        rig.emulator.inject_fault(ApiFaultKind.DENY)
         error = await rig.failure(rig.reboot(pool, pool.machines[0], token()))
         assert (error.outcome, error.may_have_succeeded, bool(error.way_out)) == (outcome, status == 503, True)
         assert f"{code}: {message}" in error.cause
@@ -176,8 +176,8 @@ async def test_each_refusal_has_its_outcome_and_is_sent_once(rig, bare):
 
 @pytest.mark.parametrize(("status", "kind"), [(502, "text/html"), (502, "application/json"), (200, "text/html")])
 async def test_a_proxys_page_is_no_answer(rig, status, kind):
-    rig.api.denied = lambda _: web.Response(status=status, text="<p>Bad gateway", content_type=kind)
-    fault = rig.emulator.harm(ApiFaultKind.DENY, "ManagedClusters_Get")
+    rig.api.denied_response = lambda _: web.Response(status=status, text="<p>Bad gateway", content_type=kind)
+    fault = rig.emulator.inject_fault(ApiFaultKind.DENY, "ManagedClusters_Get")
     assert (await rig.cluster()).zones == ["1", "2"]
     assert len(fault.hits) == 1
 
@@ -185,5 +185,5 @@ async def test_a_proxys_page_is_no_answer(rig, status, kind):
 async def test_throttling_says_how_long_to_wait(rig):
     rig.model.seed(rig.api.add_external_pool("h100"), 1)
     pool = await rig.pool("h100")
-    rig.emulator.harm(ApiFaultKind.THROTTLE)
+    rig.emulator.inject_fault(ApiFaultKind.THROTTLE)
     assert (await rig.failure(rig.reboot(pool, pool.machines[0], token()))).retry_after == 1

@@ -47,7 +47,7 @@ async def test_a_grow_from_an_old_reading_cannot_shrink_the_pool(rig):
     await rig.grow_to(wanted, 3)
     await rig.until_running("h100", 3)
     error = await rig.failure(rig.grow(wanted, old, 2, token()))
-    assert (error.outcome, error.may_have_succeeded, rig.model.deeds(LedgerAction.CLOUD_SCALE_IN)) == (
+    assert (error.outcome, error.may_have_succeeded, rig.model.ledger_entries(LedgerAction.CLOUD_SCALE_IN)) == (
         CloudErrorKind.RETRY,
         False,
         [],
@@ -169,7 +169,11 @@ async def test_power_is_cut_without_a_shutdown(rig):
     for _ in range(2):
         await rig.power_off(pool, pool.machines[1], token())
     sent = rig.sent("VirtualMachineScaleSetVMs_PowerOff")[0]
-    assert (sent["instance"], sent["skipShutdown"], len(rig.model.deeds(LedgerAction.POWER_OFF))) == ("1", "true", 1)
+    assert (sent["instance"], sent["skipShutdown"], len(rig.model.ledger_entries(LedgerAction.POWER_OFF))) == (
+        "1",
+        "true",
+        1,
+    )
 
 
 async def test_a_pool_made_between_the_reading_and_the_write_is_left_as_it_is(rig):
@@ -178,7 +182,7 @@ async def test_a_pool_made_between_the_reading_and_the_write_is_left_as_it_is(ri
             rig.model.seed(rig.api.add_external_pool("h100"), 2)
 
     wanted = await rig.wanted()
-    rig.emulator.harm(ApiFaultKind.LOSE, made_meanwhile)
+    rig.emulator.inject_fault(ApiFaultKind.LOSE, made_meanwhile)
     await rig.create_pool(wanted, token())
     assert (len(rig.writes()), rig.model.ledger) == (1, [])
 
@@ -279,4 +283,4 @@ async def test_the_emulator_picks_a_victim_when_the_count_is_lowered(rig):
     condition = {"etag": pool.cloud_facts["etag"], "match_condition": MatchConditions.IfNotModified}
     put = connection.aks.agent_pools.begin_create_or_update
     await asyncio.to_thread(put, *connection.cluster_path, "h100", body, polling=False, **condition)
-    assert [entry.machine for entry in rig.model.deeds(LedgerAction.CLOUD_SCALE_IN)] == [pool.machines[0].id]
+    assert [entry.machine for entry in rig.model.ledger_entries(LedgerAction.CLOUD_SCALE_IN)] == [pool.machines[0].id]

@@ -15,7 +15,7 @@ from drover.model.common import marks
 from drover.model.common.enums import Capacity, Cloud, Vendor
 from tests.support.provider_harness import token
 
-LOST_REPLIES = pytest.mark.parametrize("harm", [ApiFaultKind.DROP_REPLY, ApiFaultKind.BREAK, ApiFaultKind.LOSE])
+LOST_REPLIES = pytest.mark.parametrize("fault_kind", [ApiFaultKind.DROP_REPLY, ApiFaultKind.BREAK, ApiFaultKind.LOSE])
 
 
 @pytest.fixture(params=list(Cloud))
@@ -102,9 +102,9 @@ async def test_its_machines_will_join_with_the_groups_labels_and_taints(rig):
 
 @LOST_REPLIES
 @pytest.mark.parametrize("nth", [1, 2])
-async def test_a_repeated_create_makes_one_pool(rig, harm, nth):
+async def test_a_repeated_create_makes_one_pool(rig, fault_kind, nth):
     wanted, same = await rig.wanted(minNodes=2, tags={"owner": "ml"}), token()
-    rig.emulator.harm(harm, lambda call: call.writes and len(rig.writes()) == nth)
+    rig.emulator.inject_fault(fault_kind, lambda call: call.writes and len(rig.writes()) == nth)
     for _ in range(3):
         with suppress(CloudError):
             await rig.create_pool(wanted, same)
@@ -112,8 +112,8 @@ async def test_a_repeated_create_makes_one_pool(rig, harm, nth):
     await rig.create(wanted)
     await rig.grow_to(wanted, 2)
     await rig.until_running("h100", 2)
-    assert len(rig.model.deeds(LedgerAction.CREATE_POOL)) == bool(rig.traits.service)
-    assert len(rig.model.deeds(LedgerAction.BUY)) == 2
+    assert len(rig.model.ledger_entries(LedgerAction.CREATE_POOL)) == bool(rig.traits.service)
+    assert len(rig.model.ledger_entries(LedgerAction.BUY)) == 2
 
 
 async def test_members_are_read_over_many_pages(rig):
@@ -137,18 +137,18 @@ async def test_reading_a_pool_costs_no_call_for_each_machine(rig):
 
 
 @LOST_REPLIES
-async def test_a_repeated_grow_buys_once(rig, harm):
+async def test_a_repeated_grow_buys_once(rig, fault_kind):
     wanted, _ = await rig.running(1)
     same = token()
-    fault = rig.emulator.harm(harm)
+    fault = rig.emulator.inject_fault(fault_kind)
     error = await rig.failure(rig.accepted("h100", lambda pool: rig.grow(wanted, pool, 2, same)))
     assert (error.outcome, error.may_have_succeeded, len(fault.hits)) == (CloudErrorKind.RETRY, True, 1)
     await settle(rig)
     await rig.accepted("h100", lambda pool: rig.grow(wanted, pool, 2, same))
     await rig.until_running("h100", 2)
     await settle(rig)
-    assert len(rig.model.deeds(LedgerAction.BUY)) == 2
-    assert rig.model.deeds(LedgerAction.CLOUD_SCALE_IN, LedgerAction.RELEASE) == []
+    assert len(rig.model.ledger_entries(LedgerAction.BUY)) == 2
+    assert rig.model.ledger_entries(LedgerAction.CLOUD_SCALE_IN, LedgerAction.RELEASE) == []
 
 
 async def test_grow_never_lowers_a_size(rig):
@@ -183,7 +183,7 @@ async def test_a_shortage_is_reported_and_its_request_withdrawn(rig, outcome):
     rig.conditions.quota_left = None
     await settle(rig)
     assert [machine.phase for machine in rig.model.machines] == [MachinePhase.RUNNING] * 2
-    assert rig.model.deeds(LedgerAction.CLOUD_SCALE_IN, LedgerAction.RELEASE) == []
+    assert rig.model.ledger_entries(LedgerAction.CLOUD_SCALE_IN, LedgerAction.RELEASE) == []
     await rig.grow_to(wanted, 3)
     assert (await rig.until_running("h100", 3)).failures == []
 
@@ -199,15 +199,15 @@ async def test_withdraw_ends_no_machine_that_arrived_since_the_read(rig):
     with suppress(CloudError):
         await rig.withdraw(stale, token())
     await settle(rig)
-    assert rig.model.deeds(LedgerAction.CLOUD_SCALE_IN, LedgerAction.RELEASE) == []
+    assert rig.model.ledger_entries(LedgerAction.CLOUD_SCALE_IN, LedgerAction.RELEASE) == []
 
 
-@pytest.mark.parametrize("harm", [None, ApiFaultKind.DROP_REPLY, ApiFaultKind.BREAK, ApiFaultKind.LOSE])
-async def test_a_release_ends_that_machine_alone_however_often_it_is_sent(rig, harm):
+@pytest.mark.parametrize("fault_kind", [None, ApiFaultKind.DROP_REPLY, ApiFaultKind.BREAK, ApiFaultKind.LOSE])
+async def test_a_release_ends_that_machine_alone_however_often_it_is_sent(rig, fault_kind):
     _, pool = await rig.running(3)
     machine, same = pool.machines[1], token()
-    if harm:
-        rig.emulator.harm(harm)
+    if fault_kind:
+        rig.emulator.inject_fault(fault_kind)
         assert (
             await rig.failure(rig.accepted("h100", lambda pool: rig.release(pool, machine, same)))
         ).may_have_succeeded
@@ -216,27 +216,28 @@ async def test_a_release_ends_that_machine_alone_however_often_it_is_sent(rig, h
         await rig.accepted("h100", lambda pool: rig.release(pool, machine, same))
     assert (await rig.until_running("h100", 2)).size == 2
     assert [
-        (entry.deed, entry.machine) for entry in rig.model.deeds(LedgerAction.RELEASE, LedgerAction.CLOUD_SCALE_IN)
+        (entry.deed, entry.machine)
+        for entry in rig.model.ledger_entries(LedgerAction.RELEASE, LedgerAction.CLOUD_SCALE_IN)
     ] == [(LedgerAction.RELEASE, machine.id)]
-    assert len(rig.model.deeds(LedgerAction.BUY)) == 3
+    assert len(rig.model.ledger_entries(LedgerAction.BUY)) == 3
 
 
 async def test_a_release_goes_below_the_minimum_that_the_pool_was_made_with(rig):
     _, pool = await rig.running(2, minNodes=2)
     await rig.accepted("h100", lambda now: rig.release(now, pool.machines[0], token()))
     assert (await rig.until_running("h100", 1)).size == 1
-    assert len(rig.model.deeds(LedgerAction.BUY)) == 2
+    assert len(rig.model.ledger_entries(LedgerAction.BUY)) == 2
 
 
 async def test_a_reboot_is_sent_once_though_its_reply_is_lost(rig):
     _, pool = await rig.running(2)
     machine, same = pool.machines[1], token()
-    rig.emulator.harm(ApiFaultKind.DROP_REPLY)
+    rig.emulator.inject_fault(ApiFaultKind.DROP_REPLY)
     assert (await rig.failure(rig.reboot(pool, machine, same))).may_have_succeeded
-    assert [entry.machine for entry in rig.model.deeds(LedgerAction.REBOOT)] == [machine.id]
+    assert [entry.machine for entry in rig.model.ledger_entries(LedgerAction.REBOOT)] == [machine.id]
     await settle(rig)
     await rig.accepted("h100", lambda pool: rig.reboot(pool, machine, same))
-    assert len(rig.model.deeds(LedgerAction.REBOOT)) == (1 if rig.traits.repeats_are_safe else 2)
+    assert len(rig.model.ledger_entries(LedgerAction.REBOOT)) == (1 if rig.traits.repeats_are_safe else 2)
 
 
 async def test_a_machine_that_is_gone_cannot_be_rebooted(rig):
@@ -261,7 +262,7 @@ async def test_power_is_as_the_cloud_confirms_it(rig):
     for _ in range(2):
         await rig.accepted("h100", lambda pool: rig.start(pool, machine, token()))
     await rig.until_running("h100", 1)
-    assert len(rig.model.deeds(LedgerAction.START)) == 1
+    assert len(rig.model.ledger_entries(LedgerAction.START)) == 1
 
 
 async def test_anothers_pool_is_read_with_its_hazards_and_its_autoscaler(rig):
@@ -283,17 +284,17 @@ async def test_deleting_a_pool_can_be_repeated(rig):
 
 async def test_a_throttled_read_is_waited_out_and_a_throttled_write_is_not_sent_again(rig):
     wanted, _ = await rig.running(1)
-    fault = rig.emulator.harm(ApiFaultKind.THROTTLE, any_call, times=2)
+    fault = rig.emulator.inject_fault(ApiFaultKind.THROTTLE, any_call, times=2)
     pool = await rig.pool("h100")
     assert (pool.state, len(fault.hits)) == (PoolState.READY, 2)
-    fault = rig.emulator.harm(ApiFaultKind.THROTTLE, times=math.inf)
+    fault = rig.emulator.inject_fault(ApiFaultKind.THROTTLE, times=math.inf)
     error = await rig.failure(rig.grow(wanted, pool, 2, token()))
     assert (error.outcome, error.may_have_succeeded, len(fault.hits)) == (CloudErrorKind.RETRY, False, 1)
 
 
 async def test_a_missing_permission_is_final_and_named(rig):
     _, pool = await rig.running(1)
-    rig.emulator.harm(ApiFaultKind.DENY)
+    rig.emulator.inject_fault(ApiFaultKind.DENY)
     error = await rig.failure(rig.reboot(pool, pool.machines[0], token()))
     assert (error.outcome, error.may_have_succeeded, error.transient) == (CloudErrorKind.NOT_ALLOWED, False, False)
     assert error.way_out
@@ -302,7 +303,7 @@ async def test_a_missing_permission_is_final_and_named(rig):
 
 async def test_a_cloud_that_does_not_answer_is_reported_soon(rig):
     await rig.identity()
-    fault = rig.emulator.harm(ApiFaultKind.LOSE, any_call, times=math.inf)
+    fault = rig.emulator.inject_fault(ApiFaultKind.LOSE, any_call, times=math.inf)
     error = await rig.failure(rig.pool("h100"))
     assert error.outcome is CloudErrorKind.RETRY
     assert len(fault.hits) <= 3

@@ -101,7 +101,7 @@ async def test_without_a_file_the_default_credentials_are_asked_for(rig, monkeyp
 
 
 async def test_a_sign_in_without_a_reply_is_tried_again(rig):
-    rig.emulator.harm(ApiFaultKind.LOSE, "oauth2.token")
+    rig.emulator.inject_fault(ApiFaultKind.LOSE, "oauth2.token")
     assert await rig.identity()
     assert len(rig.sent("oauth2.token")) == 2
 
@@ -176,7 +176,7 @@ async def test_the_emulators_replies_fit_the_sdks_models(rig, monkeypatch):
         "compute.acceleratorTypes.list": compute_v1.AcceleratorTypeList,
         "compute.reservations.get": compute_v1.Reservation,
     }
-    read, replies = rig.api.read, []
+    read, replies = rig.api.parse_request, []
 
     def recording(request, body):
         call = read(request, body)
@@ -184,7 +184,7 @@ async def test_the_emulators_replies_fit_the_sdks_models(rig, monkeypatch):
         call.answer = lambda: replies.append((call.action, reply := answer())) or reply
         return call
 
-    monkeypatch.setattr(rig.api, "read", recording)
+    monkeypatch.setattr(rig.api, "parse_request", recording)
     await use_everything(rig)
     checked = set()
     for action, reply in replies:

@@ -33,7 +33,7 @@ async def test_gpus_have_the_names_that_they_have_on_every_cloud(rig):
 
 
 async def test_without_the_billing_api_there_is_a_note_and_no_price(rig):
-    rig.emulator.harm(ApiFaultKind.DENY, "cloudbilling.skus.list")
+    rig.emulator.inject_fault(ApiFaultKind.DENY, "cloudbilling.skus.list")
     catalog = await rig.catalog("us-central1")
     assert {(each.on_demand_price, each.spot_price) for each in catalog.machine_types} == {(None, None)}
     assert "Cloud Billing" in catalog.notes[-1]
@@ -86,5 +86,5 @@ async def test_a_quota_of_zero_is_shown_and_one_that_cannot_be_read_is_not(rig):
     wanted = await rig.wanted()
     rig.conditions.limits[rig.api.offers[0].quota] = 0
     assert [quota.limit for quota in await rig.quotas(wanted)] == [0]
-    rig.emulator.harm(ApiFaultKind.DENY, "cloudquotas.quotaInfos.get", times=math.inf)
+    rig.emulator.inject_fault(ApiFaultKind.DENY, "cloudquotas.quotaInfos.get", times=math.inf)
     assert await rig.quotas(wanted) == []

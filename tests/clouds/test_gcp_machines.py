@@ -48,12 +48,12 @@ async def test_a_stock_out_names_its_zone_once_and_any_avoids_it(rig):
     assert [machine.zone for machine in pool.machines] == [B]
 
 
-@pytest.mark.parametrize("harm", [ApiFaultKind.DROP_REPLY, ApiFaultKind.LOSE])
+@pytest.mark.parametrize("fault_kind", [ApiFaultKind.DROP_REPLY, ApiFaultKind.LOSE])
 @pytest.mark.parametrize("zone", [A, B])
-async def test_a_grow_that_broke_off_between_zones_is_finished_by_its_repeat(rig, harm, zone):
+async def test_a_grow_that_broke_off_between_zones_is_finished_by_its_repeat(rig, fault_kind, zone):
     wanted, pool = await rig.running(0)
     same = token()
-    rig.emulator.harm(harm, lambda call: call.writes and call.params["zone"] == zone)
+    rig.emulator.inject_fault(fault_kind, lambda call: call.writes and call.params["zone"] == zone)
     await rig.failure(rig.grow(wanted, pool, 5, same))
     await rig.grow(wanted, await rig.pool("h100"), 5, same)
     assert await by_zone(rig, 5) == {A: 3, B: 2}
@@ -102,7 +102,7 @@ async def test_a_new_token_reboots_again(rig):
     _, pool = await rig.running(1)
     for _ in range(2):
         await rig.reboot(pool, pool.machines[0], token())
-    assert len(rig.model.deeds(LedgerAction.REBOOT)) == 2
+    assert len(rig.model.ledger_entries(LedgerAction.REBOOT)) == 2
 
 
 async def test_an_operation_that_failed_is_an_error(rig, monkeypatch):
@@ -116,7 +116,7 @@ async def test_the_emulator_picks_a_victim_when_a_size_is_lowered(rig):
     _, pool = await rig.running(2)
     api, group = rig.provider._api, instance_groups_of(pool)[0]
     await asyncio.to_thread(api.run_operation, api.instance_groups.resize_unary, **group.address, size=0)
-    assert len(rig.model.deeds(LedgerAction.CLOUD_SCALE_IN)) == 1
+    assert len(rig.model.ledger_entries(LedgerAction.CLOUD_SCALE_IN)) == 1
 
 
 async def test_a_pool_of_a_thousand_is_read_whole(rig):

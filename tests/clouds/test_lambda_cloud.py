@@ -82,7 +82,7 @@ async def test_every_field_of_a_manifest_reaches_the_launch(rig):
         "file_system_names": ["datasets", "checkpoints"],
         "firewall_rulesets": [{"id": EAST_RULESET}],
     }
-    assert rig.model.deeds(LedgerAction.BUY)[0].provider_id == f"lambda://{node}"
+    assert rig.model.ledger_entries(LedgerAction.BUY)[0].provider_id == f"lambda://{node}"
 
 
 @pytest.mark.parametrize("machine_type", ["gpu_8x_h100_sxm5", "gpu_1x_gh200", "cpu_4x_general"])
@@ -282,7 +282,11 @@ async def test_a_release_that_comes_too_soon_is_tried_again(rig, reason, outcome
     [machine] = rig.model.seed(rig.api.add_external_pool("theirs"), 1)
     machine.record["cannot_end"], pool = reason, await rig.pool("theirs")
     error = await rig.failure(rig.release(pool, pool.machines[0], token()))
-    assert (error.outcome, error.may_have_succeeded, rig.model.deeds(LedgerAction.RELEASE)) == (outcome, False, [])
+    assert (error.outcome, error.may_have_succeeded, rig.model.ledger_entries(LedgerAction.RELEASE)) == (
+        outcome,
+        False,
+        [],
+    )
 
 
 async def test_deleting_a_pool_outlasts_a_machine_that_has_just_gone_and_spares_other_pools(rig, monkeypatch):
@@ -292,7 +296,7 @@ async def test_deleting_a_pool_outlasts_a_machine_that_has_just_gone_and_spares_
     monkeypatch.setattr(rig.provider, "pool", lambda _: stale)
     rig.model.lose(lost)
     await rig.delete_pool("ours")
-    assert [entry.machine for entry in rig.model.deeds(LedgerAction.RELEASE)] == [each.id for each in others]
+    assert [entry.machine for entry in rig.model.ledger_entries(LedgerAction.RELEASE)] == [each.id for each in others]
 
 
 async def test_of_many_launches_at_once_one_goes_and_the_rest_are_told_when(rig):

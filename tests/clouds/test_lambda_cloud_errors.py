@@ -24,8 +24,8 @@ async def rig(rig_for):
 
 
 def answer_next_write(rig, response):
-    rig.api.denied = lambda _: response
-    rig.emulator.harm(ApiFaultKind.DENY)
+    rig.api.denied_response = lambda _: response
+    rig.emulator.inject_fault(ApiFaultKind.DENY)
 
 
 async def refused_launch(rig, response):

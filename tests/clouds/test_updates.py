@@ -79,7 +79,7 @@ async def test_the_emulated_gke_recreates_nodes_for_the_resource_labels_that_dro
     change = {"name": f"{cluster_path(api)}/nodePools/h100", "resource_labels": {"labels": {"a": "b"}}}
     await asyncio.to_thread(lambda: api.send(api.gke.update_node_pool, **change))
     await rig.until("h100", lambda pool: pool.state is PoolState.READY)
-    assert len(rig.model.deeds(LedgerAction.CLOUD_SCALE_IN)) == 2
+    assert len(rig.model.ledger_entries(LedgerAction.CLOUD_SCALE_IN)) == 2
 
 
 @pytest.mark.parametrize(

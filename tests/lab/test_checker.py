@@ -183,9 +183,9 @@ async def test_a_node_request_with_no_intent_is_caught_but_not_one_that_the_clou
     pool = emulator.api.add_external_pool("spare")
     emulator.model.conditions.never_join = 2
     machine = emulator.model.request(pool)
-    await fleet.until(lambda: emulator.model.deeds(LedgerAction.BUY))
+    await fleet.until(lambda: emulator.model.ledger_entries(LedgerAction.BUY))
     emulator.api.recreate(machine)
-    await fleet.until(lambda: len(emulator.model.deeds(LedgerAction.BUY)) == 2)
+    await fleet.until(lambda: len(emulator.model.ledger_entries(LedgerAction.BUY)) == 2)
     await assert_broken(fleet, "I4", "while no intent to buy was recorded")
 
 

@@ -31,7 +31,7 @@ class CloudGroup:
 
     def done(self, *deeds):
         """Return the Node names of the machines that these cloud actions were done to, in order."""
-        return [entry.node for entry in self.model.deeds(*deeds) if entry.pool == self.name]
+        return [entry.node for entry in self.model.ledger_entries(*deeds) if entry.pool == self.name]
 
     def cloud_writes(self):
         return [call.action for call in self.emulator.calls if call.writes]

@@ -31,9 +31,9 @@ def run_control_command(emulator: "CloudEmulator", command: ControlCommand, coun
     conditions, times = emulator.model.conditions, 1 if count is None else count
     match command:
         case ControlCommand.DROP_REPLY:
-            emulator.harm(ApiFaultKind.DROP_REPLY, times=times)
+            emulator.inject_fault(ApiFaultKind.DROP_REPLY, times=times)
         case ControlCommand.THROTTLE:
-            emulator.harm(ApiFaultKind.THROTTLE, any_call, times=times)
+            emulator.inject_fault(ApiFaultKind.THROTTLE, any_call, times=times)
         case ControlCommand.OUT_OF_STOCK:
             conditions.stock[""] = count or 0
         case ControlCommand.OUT_OF_QUOTA:

@@ -43,7 +43,7 @@ class CloudEmulator:
     def model(self) -> CloudState:
         return self.api.model
 
-    def harm(
+    def inject_fault(
         self, kind: ApiFaultKind, match: CallMatcher = any_write, *, times: float = 1, hold: bool = False
     ) -> ApiFault:
         """Apply a fault to the next matching calls. `hold` keeps the caller waiting, so it can be killed mid-call."""
@@ -71,20 +71,20 @@ class CloudEmulator:
             body = await request.read()
         except ConnectionError:  # the caller left mid-request, so nobody gets this answer
             return web.Response(status=400)
-        call = self.api.read(request, body)
+        call = self.api.parse_request(request, body)
         self.calls.append(call)
         fault = next((fault for fault in self._faults if fault.intercept(call)), None)
         if fault is None:
             return call.answer()
-        if fault.harm is ApiFaultKind.THROTTLE:
+        if fault.kind is ApiFaultKind.THROTTLE:
             return self.api.throttled_response(call)
-        if fault.harm is ApiFaultKind.DENY:
-            return self.api.denied(call)
-        if fault.harm is not ApiFaultKind.LOSE:
+        if fault.kind is ApiFaultKind.DENY:
+            return self.api.denied_response(call)
+        if fault.kind is not ApiFaultKind.LOSE:
             call.answer()
         if fault.gate:
             await fault.gate.wait()
-        if fault.harm is not ApiFaultKind.BREAK and request.transport:
+        if fault.kind is not ApiFaultKind.BREAK and request.transport:
             request.transport.abort()
         return self.api.server_error_response(call)
 

@@ -50,14 +50,14 @@ class FakeCloudApi(ABC):
         """Write dummy credentials into the folder, and return the account settings that only this cloud has."""
 
     @abstractmethod
-    def read(self, request: web.Request, body: bytes) -> ApiCall:
+    def parse_request(self, request: web.Request, body: bytes) -> ApiCall:
         """Parse a request. With wrong credentials, path or body, the call answers with the real cloud's error."""
 
     @abstractmethod
     def throttled_response(self, call: ApiCall) -> web.Response: ...
 
     @abstractmethod
-    def denied(self, call: ApiCall) -> web.Response: ...
+    def denied_response(self, call: ApiCall) -> web.Response: ...
 
     @abstractmethod
     def server_error_response(self, call: ApiCall) -> web.Response: ...

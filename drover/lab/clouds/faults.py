@@ -28,7 +28,7 @@ class ApiFaultKind(StrEnum):
 
 @dataclass
 class ApiFault:
-    harm: ApiFaultKind
+    kind: ApiFaultKind
     match: CallMatcher = any_write
     times: float = 1
     hits: list[ApiCall] = field(default_factory=list)

@@ -49,7 +49,7 @@ class CloudState:
     def limit(self, quota: str) -> float:
         return self.conditions.limits.get(quota, AMPLE_QUOTA)
 
-    def deeds(self, *kinds: LedgerAction) -> list[models.LedgerEntry]:
+    def ledger_entries(self, *kinds: LedgerAction) -> list[models.LedgerEntry]:
         return [entry for entry in self.ledger if entry.deed in kinds]
 
     def add_pool(self, pool: FakePool) -> FakePool:

@@ -83,7 +83,7 @@ async def test_on_every_cloud_a_group_scales_up_from_zero_by_the_fewest_nodes_an
     await fleet.until(fleet.nodes, lambda nodes: [node.labels[marks.GROUP] for node in nodes] == ["gcp"])
     await settled(fleet, "gcp")
     for cloud, emulator in clouds.items():
-        done = [len(emulator.model.deeds(deed)) for deed in (LedgerAction.BUY, LedgerAction.RELEASE)]
+        done = [len(emulator.model.ledger_entries(deed)) for deed in (LedgerAction.BUY, LedgerAction.RELEASE)]
         assert done == [2, 1 if cloud is Cloud.GCP else 2], cloud
 
 
@@ -319,7 +319,7 @@ async def test_a_group_delegates_autoscaling_to_gke_or_aks_and_takes_it_back(fle
         work = await fleet.create(workloads.deployment(cloud, 2, gpus=8, pod_spec=aim))
         await fleet.until_pods(cloud, lambda pods: sorted(bool(pod.node) for pod in pods) == [False, True])
         await looked_again(fleet, f"witness-{cloud}")
-        assert len(clouds[cloud].model.deeds(LedgerAction.BUY)) == 1
+        assert len(clouds[cloud].model.ledger_entries(LedgerAction.BUY)) == 1
         await apply(fleet, cloud, theirs | {"autoscaling": True})
         await fleet.until_ready(*work)
         assert (bounds(cloud), len(clouds[cloud].model.machines)) == ([], 2)
@@ -346,13 +346,13 @@ async def test_the_autoscaler_does_not_interfere_with_a_change_a_hibernation_or_
     work = await fleet.apply(workloads.deployment("llm", gpus=8), workloads.service("llm"))
     await settled(fleet, "g")
     await apply(fleet, "g", spec | {"accelerator": gpus("A100-80GB")})
-    assert (len(model.deeds(LedgerAction.BUY)), await fleet.outages.seconds("llm")) == (2, 0)
+    assert (len(model.ledger_entries(LedgerAction.BUY)), await fleet.outages.seconds("llm")) == (2, 0)
 
     await fleet.drover("group", "hibernate", "g", status=0)
     await told(fleet, "g: group g is hibernated")
-    assert (len(model.deeds(LedgerAction.BUY)), model.machines) == (2, [])
+    assert (len(model.ledger_entries(LedgerAction.BUY)), model.machines) == (2, [])
     await fleet.drover("group", "wake", "g", status=0)
     await fleet.until_ready(*work)
     await fleet.drover("group", "delete", "g", "--policy", "evict", status=0)
     await settled(fleet, "g")
-    assert (len(model.deeds(LedgerAction.BUY)), model.pools) == (3, {})
+    assert (len(model.ledger_entries(LedgerAction.BUY)), model.pools) == (3, {})

@@ -273,7 +273,7 @@ async def test_one_refusal_stops_a_whole_file_even_if_it_arises_only_from_the_gr
 
 async def test_a_cloud_that_denies_the_creation_leaves_no_group(fleet, clouds):
     async def denied(cloud):
-        clouds[cloud].harm(ApiFaultKind.DENY)
+        clouds[cloud].inject_fault(ApiFaultKind.DENY)
         return await (await start_apply(fleet, cloud.value, spec_on(cloud, minNodes=1))).failure("CloudNotAllowed")
 
     for failure in await asyncio.gather(*map(denied, Cloud)):

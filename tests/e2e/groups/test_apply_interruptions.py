@@ -62,11 +62,11 @@ async def test_each_group_is_made_once_when_the_worker_dies_before_or_after_each
         await apply(fleet, f"{cloud}whole", spec)
         actions = [call.action for call in cloud_writes(fleet, cloud)]
         assert actions
-        for index, (side, harm) in product(
+        for index, (side, fault_kind) in product(
             range(len(actions)), {"pre": ApiFaultKind.LOSE, "post": ApiFaultKind.DROP_REPLY}.items()
         ):
             name, nth = f"{cloud}{side}{index}", actions[: index + 1].count(actions[index])
-            fault = clouds[cloud].harm(harm, nth_call(actions[index], nth), hold=True)
+            fault = clouds[cloud].inject_fault(fault_kind, nth_call(actions[index], nth), hold=True)
             started[cloud, name] = await start_apply(fleet, name, spec)
             await fleet.until(lambda: fault.hits)  # noqa: B023
 
@@ -97,7 +97,7 @@ async def test_each_group_is_made_once_when_the_worker_dies_before_or_after_each
 async def test_each_group_is_made_once_though_the_reply_to_each_write_is_dropped(fleet, clouds):
     proxy = await fleet.proxy()
     await fleet.start_worker(proxy)
-    faults = [emulator.harm(ApiFaultKind.DROP_REPLY, times=math.inf) for emulator in clouds.values()]
+    faults = [emulator.inject_fault(ApiFaultKind.DROP_REPLY, times=math.inf) for emulator in clouds.values()]
     traps = [
         proxy.drop_reply(recording(cloud.value, RECORDS[step])) for cloud in Cloud for step in ("record", "finish")
     ]
@@ -114,7 +114,7 @@ async def test_each_group_is_made_once_though_the_reply_to_each_write_is_dropped
 
 async def test_a_node_request_without_a_token_that_lands_late_is_not_sent_again(fleet, clouds):
     emulator = clouds[Cloud.LAMBDA]
-    fault = emulator.harm(ApiFaultKind.LOSE)
+    fault = emulator.inject_fault(ApiFaultKind.LOSE)
     operation = await start_apply(fleet, "late", spec_on(Cloud.LAMBDA, minNodes=1))
     [launch] = await fleet.until(lambda: fault.hits)
     await asyncio.sleep(0.6)  # two of the worker's polls, and well within the account's settling time
@@ -152,7 +152,7 @@ async def test_a_group_that_gets_no_machine_is_undone_by_its_deadline_a_cancel_o
         assert "Nothing is left of the group." in failure["cause"]
     assert await node_groups(fleet) == {}
     for cloud, emulator in clouds.items():
-        assert (emulator.model.machines, emulator.model.deeds(LedgerAction.BUY)) == ([], [])
+        assert (emulator.model.machines, emulator.model.ledger_entries(LedgerAction.BUY)) == ([], [])
         assert cloud not in HOSTED or emulator.model.pools == {}
 
 
@@ -174,7 +174,7 @@ async def test_an_apply_that_is_ended_halfway_keeps_its_machine_asks_for_no_more
         )
         model.conditions.stock.clear()
         assert (await apply(fleet, name, spec))["action"] == "finish"
-        deeds = model.deeds(
+        deeds = model.ledger_entries(
             LedgerAction.CREATE_POOL,
             LedgerAction.BUY,
             LedgerAction.RELEASE,

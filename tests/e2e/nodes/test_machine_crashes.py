@@ -36,11 +36,11 @@ class Trial:
 
     async def run(self, runbook, fault, nth):
         """Inject the fault at each cloud's `nth` call, or its first write if None. Return that call by cloud."""
-        harm, kills = FAULTS[fault]
+        fault_kind, kills = FAULTS[fault]
         before = [(set(group.machines), len(group.model.ledger)) for group in self.groups]
         for group in self.groups:
             group.emulator.calls.clear()
-        traps = [group.emulator.harm(harm, _at(nth), hold=kills) for group in self.groups]
+        traps = [group.emulator.inject_fault(fault_kind, _at(nth), hold=kills) for group in self.groups]
         operations = [await self._start(runbook, group) for group in self.groups]
         results = [asyncio.create_task(operation.result()) for operation in operations]
         if kills:

@@ -59,7 +59,7 @@ async def test_force_moves_nothing_and_a_hold_that_was_there_stays(fleet):
 async def test_a_lost_reply_causes_no_second_reboot_though_the_first_is_slow_to_show(fleet):
     async def scenario(group):
         group.conditions.reboot_delay = 2.5  # longer than any other call takes to settle
-        lost = group.emulator.harm(ApiFaultKind.DROP_REPLY)
+        lost = group.emulator.inject_fault(ApiFaultKind.DROP_REPLY)
         await run_on_node(fleet, "RebootNode", f"{group.name}-0")
         assert (len(lost.hits), group.done(LedgerAction.REBOOT)) == (1, [f"{group.name}-0"])
 
@@ -99,7 +99,7 @@ async def test_a_dead_nodes_pods_are_freed_only_after_its_cloud_confirms_power_o
     await make_unreachable(group, "gpu-0")
     await fleet.delete(stuck)
     await run_on_node(fleet, "RebootNode")
-    off, on = group.model.deeds(LedgerAction.POWER_OFF, LedgerAction.START, LedgerAction.REBOOT)
+    off, on = group.model.ledger_entries(LedgerAction.POWER_OFF, LedgerAction.START, LedgerAction.REBOOT)
     assert (off.deed, on.deed) == (LedgerAction.POWER_OFF, LedgerAction.START)
     assert off.at < was_tainted(fleet) < on.at
     await fleet.until_pods("db", lambda pods: [(pod.ready, pod.uid == stuck.uid) for pod in pods] == [(True, False)])

@@ -108,7 +108,7 @@ async def test_protection_during_the_drain_stops_the_release_and_undoes_the_hold
 
 async def test_protection_that_comes_too_late_says_so(fleet):
     group = await add_cloud_group(fleet)
-    call = group.emulator.harm(ApiFaultKind.LOSE, hold=True)
+    call = group.emulator.inject_fault(ApiFaultKind.LOSE, hold=True)
     release = await start(fleet, "ReleaseNode")
     await fleet.until(lambda: call.hits)
     await expect_failure(fleet, "ProtectNode", "ReleaseCommitted")
@@ -233,7 +233,7 @@ async def test_a_machine_that_its_cloud_recreated_under_the_same_name_is_left_al
 
 async def test_a_release_that_the_cloud_refuses_is_undone(fleet):
     group = await add_cloud_group(fleet)
-    group.emulator.harm(ApiFaultKind.DENY, times=math.inf)
+    group.emulator.inject_fault(ApiFaultKind.DENY, times=math.inf)
     await expect_failure(fleet, "ReleaseNode", "CloudNotAllowed")
     node = await fleet.node("gpu-0")
     assert (node.cordoned, node.actions[-1]) == (False, "release-failed")
@@ -244,16 +244,16 @@ async def test_a_release_that_the_cloud_refuses_is_undone(fleet):
     await run_on_node(fleet, "ProtectNode")
 
 
-@pytest.mark.parametrize("harm", [ApiFaultKind.DROP_REPLY, ApiFaultKind.LOSE])
-async def test_a_release_terminated_during_its_call_is_settled_by_what_the_cloud_shows(fleet, harm):
+@pytest.mark.parametrize("fault_kind", [ApiFaultKind.DROP_REPLY, ApiFaultKind.LOSE])
+async def test_a_release_terminated_during_its_call_is_settled_by_what_the_cloud_shows(fleet, fault_kind):
     group = await add_cloud_group(fleet, Cloud.LAMBDA, 2)
-    call = group.emulator.harm(harm, hold=True)
+    call = group.emulator.inject_fault(fault_kind, hold=True)
     release = await start(fleet, "ReleaseNode")
     await fleet.until(lambda: call.hits)
     await release.handle.terminate()
     group.emulator.clear_faults()
     await fleet.until_clean()
-    taken = harm is ApiFaultKind.DROP_REPLY
+    taken = fault_kind is ApiFaultKind.DROP_REPLY
     assert (group.released(), await group.nodes()) == (["gpu-0"] * taken, ["gpu-0"] * (not taken) + ["gpu-1"])
 
 
@@ -278,8 +278,8 @@ async def test_a_node_without_a_machine_a_group_at_its_minimum_and_a_kind_that_f
 
 async def test_a_refused_retry_keeps_a_release_committed_if_the_first_call_may_have_succeeded(fleet):
     group = await add_cloud_group(fleet)
-    group.emulator.harm(ApiFaultKind.LOSE)
-    throttled = group.emulator.harm(ApiFaultKind.THROTTLE, times=math.inf)
+    group.emulator.inject_fault(ApiFaultKind.LOSE)
+    throttled = group.emulator.inject_fault(ApiFaultKind.THROTTLE, times=math.inf)
     release = await start(fleet, "ReleaseNode")
     await fleet.until(lambda: len(throttled.hits) > 1)
     for _ in range(3):
@@ -292,7 +292,9 @@ async def test_a_node_that_its_cloud_removes_before_its_lists_show_the_release_i
     group = await add_cloud_group(fleet, Cloud.GCP)
     really, taken = group.model.release, []
     group.model.release = taken.append
-    group.emulator.harm(ApiFaultKind.BREAK, hold=True)  # the Node is deleted before the worker can read it again
+    group.emulator.inject_fault(
+        ApiFaultKind.BREAK, hold=True
+    )  # the Node is deleted before the worker can read it again
     release = await start(fleet, "ReleaseNode")
     await fleet.until(lambda: taken)
     await fleet.delete("gpu-0")

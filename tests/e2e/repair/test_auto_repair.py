@@ -88,9 +88,9 @@ async def test_a_recurring_fault_is_counted_across_runs_and_the_machine_released
     await send_alerts(fleet, xid(SICK, 79))
     recall = await until_started(fleet, f"recall-{SICK}", since)
     assert (await recall.result())["message"] == f"{SICK} is replaced by {AGENT_GROUP}-2."
-    assert [entry.deed for entry in group.model.deeds(LedgerAction.REBOOT, LedgerAction.BUY, LedgerAction.RELEASE)][
-        -4:
-    ] == [*(LedgerAction.REBOOT, LedgerAction.REBOOT, LedgerAction.BUY, LedgerAction.RELEASE)]
+    assert [
+        entry.deed for entry in group.model.ledger_entries(LedgerAction.REBOOT, LedgerAction.BUY, LedgerAction.RELEASE)
+    ][-4:] == [*(LedgerAction.REBOOT, LedgerAction.REBOOT, LedgerAction.BUY, LedgerAction.RELEASE)]
     assert (await group.nodes(), await cordoned_nodes(fleet)) == ([f"{AGENT_GROUP}-1", f"{AGENT_GROUP}-2"], [])
     seen = [change.item for change in fleet.checker.changes if change.resource == "nodes"]
     passed = next(at for at, node in enumerate(seen) if "passed-checks" in str(node["metadata"].get("annotations")))

@@ -45,7 +45,7 @@ async def test_a_group_is_drained_released_and_removed_on_every_cloud_though_the
     machines = {group.cloud: sorted(group.machines) for group in groups}
     # Each cloud takes the removal of its pool, or on Lambda a release, and the worker never hears of it.
     traps = [
-        cloud_emulator.harm(
+        cloud_emulator.inject_fault(
             ApiFaultKind.DROP_REPLY, removes_pool if cloud_emulator.cloud in HOSTED else any_write, hold=True
         )
         for cloud_emulator in clouds.values()
@@ -60,7 +60,7 @@ async def test_a_group_is_drained_released_and_removed_on_every_cloud_though_the
     for group, delete in zip(groups, deletes, strict=True):
         result, hosted = await delete.result(), group.cloud in HOSTED
         assert sorted(result["released"]) == sorted(group.released()) == machines[group.cloud]
-        assert (result["removed_pools"], len(group.model.deeds(LedgerAction.DELETE_POOL))) == (
+        assert (result["removed_pools"], len(group.model.ledger_entries(LedgerAction.DELETE_POOL))) == (
             [group.name] * hosted,
             hosted,
         )
@@ -161,13 +161,13 @@ async def test_a_delete_refuses_updates_and_restores_the_group_if_it_is_stopped(
 
 async def test_a_worker_finishes_a_delete_whose_pool_the_cloud_is_removing_and_not_one_that_it_refused(fleet):
     group = await add_cloud_group(fleet, Cloud.GCP, size=0)
-    group.emulator.harm(ApiFaultKind.DENY, removes_pool)
+    group.emulator.inject_fault(ApiFaultKind.DENY, removes_pool)
     await (await start_delete(fleet, delete_adopted_pool=True)).failure("CloudNotAllowed")
     assert "deletion" not in (await group.read())["status"]
 
     group.conditions.operation_seconds = 3
     deleting = await start_delete(fleet, delete_adopted_pool=True)
-    await fleet.until(lambda: group.model.deeds(LedgerAction.DELETE_POOL))
+    await fleet.until(lambda: group.model.ledger_entries(LedgerAction.DELETE_POOL))
     await deleting.handle.terminate()
     await fleet.until(group.read, lambda found: "deleted_at" in found["status"]["deletion"])
     assert "gpu" not in group.model.pools

@@ -26,7 +26,7 @@ async def test_every_cloud_scales_to_zero_and_back_though_the_worker_dies_in_bot
 
     async def through_a_crash(workflow):
         nonlocal worker
-        traps = [group.emulator.harm(ApiFaultKind.DROP_REPLY, hold=True) for group in groups]
+        traps = [group.emulator.inject_fault(ApiFaultKind.DROP_REPLY, hold=True) for group in groups]
         operation = await start_on_groups(fleet, workflow, all=True)
         await fleet.until(lambda: all(trap.hits for trap in traps), timeout=60)
         await worker.kill()
@@ -151,10 +151,10 @@ async def test_a_gpu_pool_hibernates_wakes_and_is_deleted_with_its_child_groups_
     model.conditions.boot_seconds = 2  # long enough for an active autoscaler to provision other hardware
     await (await start_on_groups(fleet, "WakeGroups", "any")).result()
     await fleet.until_pods("chat", lambda pods: [pod.ready for pod in pods] == [True])
-    assert (len(model.deeds(LedgerAction.BUY)), len(model.pools)) == (2, 1)
+    assert (len(model.ledger_entries(LedgerAction.BUY)), len(model.pools)) == (2, 1)
 
     await OperationHandle(fleet, await fleet.start("DeleteGroup", {"group": "any", "allow": "no-room"})).result()
     assert ["deleted_at" in node_group["status"]["deletion"] for node_group in (await node_groups(fleet)).values()] == [
         True
     ] * 2
-    assert (len(model.deeds(LedgerAction.BUY)), model.pools) == (2, {})
+    assert (len(model.ledger_entries(LedgerAction.BUY)), model.pools) == (2, {})

@@ -95,7 +95,7 @@ async def test_a_zone_or_machine_type_without_stock_falls_back_to_the_others_of_
 async def test_lambda_provisions_one_machine_a_call_through_its_rate_limit_and_in_the_region_asked_for(fleet):
     group = await add_cloud_group(fleet, Cloud.LAMBDA, 1)
     elsewhere = next(region for region in group.pool.offers[0].zones if region != group.emulator.api.region)
-    limited = group.emulator.harm(
+    limited = group.emulator.inject_fault(
         ApiFaultKind.THROTTLE, lambda call: any_call(call) and bool(group.done(LedgerAction.BUY)), times=4
     )
     result = await group.scale(4, region=elsewhere)
@@ -222,7 +222,7 @@ async def test_bad_counts_groups_and_pools_are_refused_with_no_call_that_changes
 
 async def test_a_cloud_that_denies_the_node_request_ends_it_with_the_permission_named(fleet):
     group = await add_cloud_group(fleet, size=1)
-    group.emulator.harm(ApiFaultKind.DENY, times=math.inf)
+    group.emulator.inject_fault(ApiFaultKind.DENY, times=math.inf)
     failure = await group.failed_scale("CloudNotAllowed", 2)
     assert "UpdateAutoScalingGroup" in failure["cause"] + failure["way_out"]
     assert "Nothing was bought." in failure["cause"]
@@ -268,7 +268,7 @@ async def test_a_target_that_fails_after_taking_over_withdraws_what_the_older_on
     first = await group.start_scale(4)
     await first.until(lambda status: "2 requested" in status["step"])
     # Only once the older one has ended, or its last poll could be the call that is denied.
-    group.emulator.harm(
+    group.emulator.inject_fault(
         ApiFaultKind.DENY, lambda call: "scaling-ended" in str(fleet.checker.mirrors["nodegroups"].items)
     )
     await group.failed_scale("CloudNotAllowed", 3)

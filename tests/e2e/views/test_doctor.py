@@ -67,7 +67,7 @@ async def test_doctor_finds_all_well_then_names_a_hazard_a_lost_pool_and_a_denie
     await apply(fleet, "risky", spec_on(Cloud.AWS, autoRepair=True, zoneRebalancing=True))
     await fleet.create(manifest("byhand", spec_on(Cloud.AWS)))
     del clouds[Cloud.GCP].model.pools["gcp"]
-    clouds[Cloud.AZURE].harm(ApiFaultKind.DENY, any_call, times=math.inf)
+    clouds[Cloud.AZURE].inject_fault(ApiFaultKind.DENY, any_call, times=math.inf)
     found = await doctor(fleet, 1)
     assert {check: grade for check, grade in grades(found).items() if grade != "ok"} == {
         "group risky": "warning",

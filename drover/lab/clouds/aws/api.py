@@ -57,7 +57,7 @@ class FakeAwsApi(FakeCloudApi):
         path.write_text(f"[default]\naws_access_key_id = {user.key}\naws_secret_access_key = {user.secret}\n")
         return {"cluster": CLUSTER, "credentials_file": str(path), "node_role": offers.NODE_ROLE}
 
-    def read(self, request: web.Request, body: bytes) -> ApiCall:
+    def parse_request(self, request: web.Request, body: bytes) -> ApiCall:
         name, region = signing.scope_of(request)
         name = name if name in self._services else "sts"
         service = self._services[name]
@@ -86,7 +86,7 @@ class FakeAwsApi(FakeCloudApi):
         code, status = self._services[call.service].throttled
         return protocol.error_response(call.service, AwsApiError(code, "Rate exceeded", status))
 
-    def denied(self, call: ApiCall) -> web.Response:
+    def denied_response(self, call: ApiCall) -> web.Response:
         code, status = self._services[call.service].denied
         message = f"User: {signing.USER.arn} is not authorized to perform: {call.service}:{call.action}"
         return protocol.error_response(call.service, AwsApiError(code, message, status))

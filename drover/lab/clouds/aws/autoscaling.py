@@ -151,7 +151,7 @@ class FakeAutoScaling(FakeAwsService):
     def _replace_lost(self, pool: FakePool) -> None:
         members = scaling_group_of(pool).members
         if gone := {instance for instance, machine in members.items() if machine.phase is MachinePhase.GONE}:
-            releases = self.model.deeds(LedgerAction.RELEASE, LedgerAction.CLOUD_SCALE_IN)
+            releases = self.model.ledger_entries(LedgerAction.RELEASE, LedgerAction.CLOUD_SCALE_IN)
             ended = {entry.machine for entry in releases}
             for instance in gone:
                 del members[instance]

@@ -46,7 +46,7 @@ class FakeAzureApi(FakeCloudApi):
             **dict.fromkeys(("authority", "prices_endpoint"), self.url),
         }
 
-    def read(self, request: web.Request, body: bytes) -> ApiCall:
+    def parse_request(self, request: web.Request, body: bytes) -> ApiCall:
         if call := self._sign_in_call(request, body):
             return call
         action, handler, path = _route(request)
@@ -74,7 +74,7 @@ class FakeAzureApi(FakeCloudApi):
         response.headers["Retry-After"] = "1"
         return response
 
-    def denied(self, call: ApiCall) -> web.Response:
+    def denied_response(self, call: ApiCall) -> web.Response:
         message = f"The client '{sign_in.CLIENT}' does not have authorization to perform action '{call.action}'."
         return ArmError(403, "AuthorizationFailed", message).response
 

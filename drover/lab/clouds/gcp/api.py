@@ -69,7 +69,7 @@ class FakeGcpApi(FakeCloudApi):
         file.write_text(json.dumps(sign_in.key_file(self.url)))
         return {"project": PROJECT, "cluster": CLUSTER, "credentials_file": str(file)}
 
-    def read(self, request: web.Request, body: bytes) -> ApiCall:
+    def parse_request(self, request: web.Request, body: bytes) -> ApiCall:
         line = f"{request.method} {request.path}"
         if line == "POST /token":
             return ApiCall("oauth2.token", lambda: sign_in.token_response(body), is_sign_in=True)
@@ -84,7 +84,7 @@ class FakeGcpApi(FakeCloudApi):
             return GcpApiError(403, "rateLimitExceeded", message).response(call.action)
         return GcpApiError(429, "RATE_LIMIT_EXCEEDED", message).response(call.action)
 
-    def denied(self, call: ApiCall) -> web.Response:
+    def denied_response(self, call: ApiCall) -> web.Response:
         return GcpApiError(403, "forbidden", f"Required '{call.action}' permission.").response(call.action)
 
     def server_error_response(self, call: ApiCall) -> web.Response:

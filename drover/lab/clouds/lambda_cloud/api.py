@@ -59,7 +59,7 @@ class FakeLambdaApi(FakeCloudApi):
             "launch_interval": "20ms",
         }
 
-    def read(self, request: web.Request, body: bytes) -> ApiCall:
+    def parse_request(self, request: web.Request, body: bytes) -> ApiCall:
         action, act = self._route(request, body)
         signed = request.headers.get("Authorization") == f"Bearer {_KEY}"
         params: Json = {**request.query, **({"id": request.url.name} if action == "getInstance" else {})}
@@ -81,7 +81,7 @@ class FakeLambdaApi(FakeCloudApi):
     def throttled_response(self, call: ApiCall) -> web.Response:
         return self._rate_limited(1)
 
-    def denied(self, call: ApiCall) -> web.Response:
+    def denied_response(self, call: ApiCall) -> web.Response:
         return LambdaApiError(403, "global/forbidden", "You do not have permission to do this.").response()
 
     def server_error_response(self, call: ApiCall) -> web.Response:
