@@ -83,7 +83,7 @@ async def test_every_field_reaches_the_wire(rig):
         "BlockDeviceMapping": [{"DeviceName": "/dev/xvda", "Ebs": volume}],
     }
     pool = await rig.pool("h100")
-    assert (pool.capacity, [each.feature for each in pool.hazards]) == (
+    assert (pool.capacity, [hazard.feature for hazard in pool.hazards]) == (
         Capacity.SPOT,
         ["autoRepair", "zoneRebalancing"],
     )
@@ -250,7 +250,10 @@ async def test_a_release_is_not_sent_again_while_the_instance_terminates(rig):
 async def test_power_comes_from_ec2_and_a_lost_member_is_replaced(rig):
     await rig.running(2)
     rig.model.power_off(rig.model.machines[0])
-    assert [each.state for each in (await rig.pool("h100")).machines] == [MachineState.STOPPED, MachineState.RUNNING]
+    assert [machine.state for machine in (await rig.pool("h100")).machines] == [
+        MachineState.STOPPED,
+        MachineState.RUNNING,
+    ]
     rig.model.lose(rig.model.machines[0])
     await rig.until_running("h100", 2)
     assert len(rig.model.ledger_entries(LedgerAction.BUY)) == 3
@@ -270,7 +273,7 @@ async def test_health_issues_count_only_when_creation_failed(rig):
     assert (pool.state, pool.failures) == (PoolState.READY, [])
     nodegroup["status"] = "CREATE_FAILED"
     pool = await rig.pool("theirs")
-    assert (pool.state, [each.outcome for each in pool.failures]) == (PoolState.FAILED, [CloudErrorKind.QUOTA])
+    assert (pool.state, [failure.outcome for failure in pool.failures]) == (PoolState.FAILED, [CloudErrorKind.QUOTA])
 
 
 async def test_spot_and_each_family_have_a_quota_of_their_own(rig):

@@ -187,7 +187,7 @@ async def test_an_upgrade_channel_must_be_accepted_in_the_manifest_and_stays_a_h
 
 async def test_each_size_has_the_gpu_of_its_family(rig):
     catalog = await rig.catalog("eastus")
-    sold = {each.name: each for each in catalog.machine_types}
+    sold = {machine_type.name: machine_type for machine_type in catalog.machine_types}
     for offer in rig.api.offers:
         if gpu := sold[offer.name].gpu:
             assert (gpu.vendor, gpu.model, gpu.memory_gib) == (offer.vendor, offer.gpu, offer.gpu_memory_gib)
@@ -206,7 +206,9 @@ async def test_a_size_of_an_unknown_family_is_not_passed_off_as_having_no_gpu(ri
     new = dataclasses.replace(rig.api.offers[0], name="Standard_ND96_Z9_v9", quota="standardNDZ9v9Family")
     rig.api.offers = (new, dataclasses.replace(new, name="Standard_ND48_Z9_v9", gpus=0))
     catalog = await rig.catalog("eastus")
-    assert [(each.name, str(each.gpu)) for each in catalog.machine_types] == [(new.name, "8 x UNKNOWN")]
+    assert [(machine_type.name, str(machine_type.gpu)) for machine_type in catalog.machine_types] == [
+        (new.name, "8 x UNKNOWN")
+    ]
     assert "Standard_ND48_Z9_v9" in catalog.notes[-2]
     assert new.name in catalog.notes[-1]
     assert await rig.installs(await rig.wanted()) == CloudGpuSoftware(False, False)
@@ -215,7 +217,9 @@ async def test_a_size_of_an_unknown_family_is_not_passed_off_as_having_no_gpu(ri
 async def test_prices_that_cannot_be_read_are_unknown_and_fail_nothing(rig):
     rig.emulator.inject_fault(ApiFaultKind.DENY, "RetailPrices_List")
     catalog = await rig.catalog("eastus")
-    assert {(each.on_demand_price, each.spot_price) for each in catalog.machine_types} == {(None, None)}
+    assert {(machine_type.on_demand_price, machine_type.spot_price) for machine_type in catalog.machine_types} == {
+        (None, None)
+    }
     assert catalog.notes[0].startswith("Prices are unknown.")
 
 

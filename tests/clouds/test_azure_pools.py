@@ -121,7 +121,7 @@ async def test_an_old_machine_that_finds_no_host_again_is_no_request_to_withdraw
         patch.setitem(scale_sets._STATUSES, machine.phase, ("Failed", "deallocated"))
         pool = await rig.pool("h100")
         await rig.withdraw(pool, token())
-    assert ([each.state for each in pool.machines], pool.failures, rig.writes()) == ([MachineState.STOPPED], [], [])
+    assert ([member.state for member in pool.machines], pool.failures, rig.writes()) == ([MachineState.STOPPED], [], [])
 
 
 async def test_a_count_that_outlives_an_evicted_machine_is_no_request(rig, monkeypatch):
@@ -145,7 +145,10 @@ async def test_a_pool_has_failed_only_if_it_never_got_a_scale_set(rig):
     assert (pool.state, pool.failures) == (PoolState.READY, [])
     record["has_scale_set"] = False
     pool = await rig.pool("h100")
-    assert (pool.state, [each.cause for each in pool.failures]) == (PoolState.FAILED, ["SubnetIsFull: No addresses."])
+    assert (pool.state, [failure.cause for failure in pool.failures]) == (
+        PoolState.FAILED,
+        ["SubnetIsFull: No addresses."],
+    )
 
 
 async def test_a_machine_that_took_anothers_name_is_left_alone(rig):
@@ -209,7 +212,7 @@ async def test_a_pool_without_a_scale_set_is_refused_and_not_read_as_empty(rig):
 
 async def test_a_large_pool_is_read_whole_with_its_nodes_names(rig):
     _, pool = await seeded(rig, 1000)
-    assert [each.name for each in pool.machines] == [each.name for each in rig.model.machines]
+    assert [machine.name for machine in pool.machines] == [machine.name for machine in rig.model.machines]
     assert (pool.size, pool.machines[-1].name[-10:]) == (1000, "vmss0000rr")
 
 

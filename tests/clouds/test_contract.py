@@ -39,7 +39,7 @@ async def test_it_knows_who_it_is_and_where_its_cluster_runs(rig):
 async def test_the_catalog_has_every_offer_over_many_pages(rig):
     rig.conditions.page_size = 2
     catalog = await rig.catalog(rig.api.region)
-    sold = {each.name: each for each in catalog.machine_types}
+    sold = {machine_type.name: machine_type for machine_type in catalog.machine_types}
     offers = [offer for offer in rig.api.offers if rig.traits.has_zones or rig.api.region in offer.zones]
     assert {offer.name for offer in offers} <= set(sold)
     for offer in offers:
@@ -51,7 +51,7 @@ async def test_the_catalog_has_every_offer_over_many_pages(rig):
         assert [found.on_demand_price, found.spot_price] == prices
     gpu = sold[rig.api.offers[0].name].gpu
     assert (gpu.vendor, gpu.model, gpu.memory_gib, gpu.count) == (Vendor.NVIDIA, "H100", 80, 8)
-    assert any(each.gpu is None for each in sold.values())
+    assert any(machine_type.gpu is None for machine_type in sold.values())
 
 
 async def test_an_unknown_region_is_refused_or_sells_nothing(rig):
@@ -121,7 +121,9 @@ async def test_members_are_read_over_many_pages(rig):
     await rig.running(1, "other")
     rig.conditions.page_size = 2
     pool = await rig.pool("h100")
-    assert {each.id for each in pool.machines} == {each.id for each in rig.model.pools["h100"].machines.values()}
+    assert {machine.id for machine in pool.machines} == {
+        machine.id for machine in rig.model.pools["h100"].machines.values()
+    }
     assert pool.size == 5
 
 
@@ -270,7 +272,9 @@ async def test_anothers_pool_is_read_with_its_hazards_and_its_autoscaler(rig):
     pool = await rig.until_running("theirs", 2)
     assert (pool.size, pool.machine_types) == (2, [rig.api.offers[0].name])
     assert bool(pool.autoscaler) == bool(pool.hazards) == bool(rig.traits.service)
-    assert all(pool.selector.items() <= (each.pool.labels | each.labels).items() for each in rig.model.machines)
+    assert all(
+        pool.selector.items() <= (machine.pool.labels | machine.labels).items() for machine in rig.model.machines
+    )
     assert rig.writes() == []
 
 

@@ -17,7 +17,7 @@ async def rig(rig_for):
 
 async def test_gpus_have_the_names_that_they_have_on_every_cloud(rig):
     catalog = await rig.catalog("us-central1")
-    assert {each.name: str(each.gpu) for each in catalog.machine_types if each.gpu} == {
+    assert {machine_type.name: str(machine_type.gpu) for machine_type in catalog.machine_types if machine_type.gpu} == {
         "a3-highgpu-8g": "8 x H100 80 GB",
         "a3-ultragpu-8g": "8 x H200 141 GB",
         "a4-highgpu-8g": "8 x B200 180 GB",
@@ -28,14 +28,18 @@ async def test_gpus_have_the_names_that_they_have_on_every_cloud(rig):
         "g4-standard-12": "1/4 of an RTX-PRO-6000 24 GB",
         "n1-standard-4.t4x1": "1 x T4 16 GB",
     }
-    assert [each.name for each in catalog.machine_types if each.architecture == "arm64"] == ["t2a-standard-4"]
+    assert [machine_type.name for machine_type in catalog.machine_types if machine_type.architecture == "arm64"] == [
+        "t2a-standard-4"
+    ]
     assert "attached" in catalog.notes[0]
 
 
 async def test_without_the_billing_api_there_is_a_note_and_no_price(rig):
     rig.emulator.inject_fault(ApiFaultKind.DENY, "cloudbilling.skus.list")
     catalog = await rig.catalog("us-central1")
-    assert {(each.on_demand_price, each.spot_price) for each in catalog.machine_types} == {(None, None)}
+    assert {(machine_type.on_demand_price, machine_type.spot_price) for machine_type in catalog.machine_types} == {
+        (None, None)
+    }
     assert "Cloud Billing" in catalog.notes[-1]
 
 

@@ -122,4 +122,4 @@ async def test_the_emulator_picks_a_victim_when_a_size_is_lowered(rig):
 async def test_a_pool_of_a_thousand_is_read_whole(rig):
     rig.model.seed(rig.api.add_external_pool("big"), 1000)
     machines = (await rig.pool("big")).machines
-    assert len({each.id for each in machines}) == len({each.name for each in machines}) == 1000
+    assert len({machine.id for machine in machines}) == len({machine.name for machine in machines}) == 1000

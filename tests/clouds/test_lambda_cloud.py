@@ -19,7 +19,7 @@ from drover.model.groups.spec import Taint
 from tests.support.provider_harness import token
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-EAST_RULESET, WEST_RULESET = (each["id"] for each in offers.FIREWALL_RULESETS)
+EAST_RULESET, WEST_RULESET = (ruleset["id"] for ruleset in offers.FIREWALL_RULESETS)
 CHEAP, DEAR = "gpu_1x_h100_pcie", "gpu_1x_h100_sxm5"
 
 
@@ -113,7 +113,7 @@ async def test_the_example_is_accepted_and_joins(rig):
     manifest = yaml.safe_load((EXAMPLES / "lambda.yaml").read_text())
     wanted, _ = await rig.running(1, manifest["metadata"]["name"], **manifest["spec"])
     assert await rig.vet(wanted) == []
-    assert [(each.joins, each.labels["team"]) for each in rig.model.machines] == [(True, "research")]
+    assert [(machine.joins, machine.labels["team"]) for machine in rig.model.machines] == [(True, "research")]
 
 
 @pytest.mark.parametrize(
@@ -153,24 +153,24 @@ async def test_vet_finds_all_that_is_missing_in_one_pass_over_many_pages(rig):
 
 async def test_the_catalog_says_what_is_in_stock_only_elsewhere(rig):
     rig.conditions.stock["gpu_1x_a10"] = 0
-    sold = {each.name: each for each in (await rig.catalog("us-east-1")).machine_types}
+    sold = {machine_type.name: machine_type for machine_type in (await rig.catalog("us-east-1")).machine_types}
     assert [sold[name].in_stock for name in ("gpu_8x_a100", "gpu_8x_b200_sxm6", "gpu_1x_a10")] == [True, False, False]
     assert sold["gpu_8x_b200_sxm6"].in_stock_in == ["us-west-1"]
     gpus = [str(sold[name].gpu) for name in ("gpu_8x_a100", "gpu_8x_a100_80gb_sxm4", "gpu_8x_v100", "gpu_1x_gh200")]
     assert gpus == ["8 x A100 40 GB", "8 x A100 80 GB", "8 x V100 16 GB", "1 x GH200 96 GB"]
-    assert [name for name, each in sold.items() if each.architecture == "arm64"] == ["gpu_1x_gh200"]
+    assert [name for name, machine_type in sold.items() if machine_type.architecture == "arm64"] == ["gpu_1x_gh200"]
 
 
 async def test_a_region_that_is_sold_out_is_still_a_region(rig):
     rig.conditions.stock[""] = 0
-    assert {each.in_stock for each in (await rig.catalog("us-east-1")).machine_types} == {False}
+    assert {machine_type.in_stock for machine_type in (await rig.catalog("us-east-1")).machine_types} == {False}
     assert "us-west-1" in (await rig.failure(rig.catalog("us-east-9"))).way_out
 
 
 async def test_a_pool_spans_regions(rig):
     wanted, _ = await rig.running(1)
     await launch(rig, wanted.model_copy(update={"region": "us-west-1"}))
-    assert [each.zone for each in (await rig.pool("h100")).machines] == ["us-east-1", "us-west-1"]
+    assert [machine.zone for machine in (await rig.pool("h100")).machines] == ["us-east-1", "us-west-1"]
     assert rig.model.machines[1].labels["topology.kubernetes.io/region"] == "us-west-1"
 
 
@@ -183,7 +183,7 @@ async def test_a_launch_takes_the_cheapest_place_that_has_stock(rig):
     await launch(rig, wanted)
     assert (await rig.failure(launch(rig, wanted, [CHEAP]))).outcome is CloudErrorKind.OUT_OF_STOCK
     assert (await rig.failure(launch(rig, wanted, ["gpu_1x_a10"]))).outcome is CloudErrorKind.INVALID
-    assert [each["instance_type_name"] for each in rig.sent("launchInstance")] == [CHEAP, DEAR, DEAR, CHEAP]
+    assert [request["instance_type_name"] for request in rig.sent("launchInstance")] == [CHEAP, DEAR, DEAR, CHEAP]
 
 
 async def test_a_name_that_is_listed_is_not_launched_again_though_the_pool_is_short(rig):
@@ -204,8 +204,8 @@ async def test_twins_share_a_name_and_nothing_else(rig):
     pool = await rig.until_running("h100", 2)
     kept, extra = pool.machines
     assert kept.name == extra.name
-    assert len({each.node_name for each in rig.model.machines}) == 2
-    assert [pool.find_machine(each.provider_id) for each in rig.model.machines] == [kept, extra]
+    assert len({instance.node_name for instance in rig.model.machines}) == 2
+    assert [pool.find_machine(instance.provider_id) for instance in rig.model.machines] == [kept, extra]
     await rig.release(pool, extra, token())
     assert (await rig.until_running("h100", 1)).machines == [kept]
 
@@ -244,7 +244,7 @@ async def test_each_status_is_a_state_or_no_machine(rig, show_instances_with, st
     rig.model.seed(rig.api.add_external_pool("theirs"), 1)
     show_instances_with(status=status)
     pool = await rig.pool("theirs")
-    assert (pool.size, [each.state for each in pool.machines]) == (size, states)
+    assert (pool.size, [machine.state for machine in pool.machines]) == (size, states)
 
 
 async def test_jupyter_secrets_are_dropped_as_a_reply_is_read(rig):
@@ -296,7 +296,9 @@ async def test_deleting_a_pool_outlasts_a_machine_that_has_just_gone_and_spares_
     monkeypatch.setattr(rig.provider, "pool", lambda _: stale)
     rig.model.lose(lost)
     await rig.delete_pool("ours")
-    assert [entry.machine for entry in rig.model.ledger_entries(LedgerAction.RELEASE)] == [each.id for each in others]
+    assert [entry.machine for entry in rig.model.ledger_entries(LedgerAction.RELEASE)] == [
+        machine.id for machine in others
+    ]
 
 
 async def test_of_many_launches_at_once_one_goes_and_the_rest_are_told_when(rig):
@@ -318,6 +320,8 @@ async def test_a_paced_provider_is_never_throttled_and_a_hasty_one_is(rig):
     wanted = await rig.wanted()
     await launch(rig, wanted)
     as_json, as_page = [await rig.failure(launch(rig, wanted)) for _ in range(2)]
-    assert {(each.outcome, each.may_have_succeeded) for each in (as_json, as_page)} == {(CloudErrorKind.RETRY, False)}
+    assert {(error.outcome, error.may_have_succeeded) for error in (as_json, as_page)} == {
+        (CloudErrorKind.RETRY, False)
+    }
     assert (as_json.retry_after > 3000, "<html>" in str(as_page)) == (True, False)
     assert len(rig.model.machines) == 1

@@ -118,7 +118,7 @@ async def test_the_key_in_a_variable_is_read_at_each_use_and_no_netrc_overrides_
 async def test_a_key_in_place_of_its_variables_name_is_refused(rig):
     with pytest.raises(ValidationError) as raised:
         rig.use_account(api_key_env=f"{SECRET}.key")
-    assert [each["msg"] for each in raised.value.errors()] == [
+    assert [error["msg"] for error in raised.value.errors()] == [
         "Value error, must be the name of an environment variable, and not its value"
     ]
 
@@ -156,4 +156,4 @@ async def test_an_instance_without_user_data_never_joins_and_cannot_restart_whil
     rig.conditions.boot_seconds = 3600
     _, launched = await post(rig, "launch", LAUNCH)
     status, _ = await post(rig, "restart", launched["data"])
-    assert (status, [each.joins for each in rig.model.machines]) == (409, [False])
+    assert (status, [machine.joins for machine in rig.model.machines]) == (409, [False])

@@ -24,7 +24,7 @@ AFTER = {
 
 def tags_on_machines(rig, cloud):
     pool = rig.model.pools["h100"]
-    held = [pool.record["properties"]["tags"]] if cloud is Cloud.AZURE else [each.tags for each in pool.counted]
+    held = [pool.record["properties"]["tags"]] if cloud is Cloud.AZURE else [machine.tags for machine in pool.counted]
     return [{key: value for key, value in tags.items() if "/" not in key} for tags in held]
 
 
@@ -67,7 +67,7 @@ async def test_the_clouds_own_ways_of_taking_a_node_turn_on_and_off(rig_for, clo
     rig = await rig_for(cloud)
     wanted, _ = await rig.running(1)
     wanted = await rig.change(wanted, **dict.fromkeys(settings, True))
-    assert [each.feature for each in (await rig.pool("h100")).hazards] == settings
+    assert [hazard.feature for hazard in (await rig.pool("h100")).hazards] == settings
     await rig.change(wanted)
     assert (await rig.pool("h100")).hazards == []
 
