@@ -1,4 +1,4 @@
-"""What the AWS provider sends, and how it copes with Auto Scaling."""
+"""Tests what the AWS provider sends, and how it handles Auto Scaling."""
 
 import math
 from base64 import b64decode
@@ -27,7 +27,7 @@ async def rig(rig_for):
 
 
 async def created(rig, **fields):
-    """What EKS and the launch template were sent."""
+    """Return the requests that created the node group and the launch template."""
     wanted = await rig.wanted(**fields)
     assert await rig.vet(wanted) == []
     await rig.create(wanted)

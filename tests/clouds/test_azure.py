@@ -1,4 +1,4 @@
-"""What a manifest becomes on Azure, and what Azure sells."""
+"""Tests how a manifest is translated for Azure, and how Azure's catalog is read."""
 
 import dataclasses
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Signing in to Azure, and what its errors mean."""
+"""Tests signing in to Azure, and how its errors are classified."""
 
 import logging
 

@@ -1,4 +1,4 @@
-"""How agent pools and their scale sets are read and changed."""
+"""Tests how agent pools and their scale sets are read and changed."""
 
 import asyncio
 import dataclasses
@@ -217,7 +217,7 @@ async def test_a_large_pool_is_read_whole_with_its_nodes_names(rig):
 
 
 def strangers(value, path=""):
-    """The fields and choices in it that the SDK's models lack."""
+    """List the fields and enum values in the data that the SDK's models lack."""
     if isinstance(value, list):
         return [found for item in value for found in strangers(item, path)]
     if not hasattr(value, "_attr_to_rest_field"):

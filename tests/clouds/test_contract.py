@@ -1,4 +1,4 @@
-"""What every provider must do, through its real SDK."""
+"""Tests the contract that every provider must meet, through its real SDK."""
 
 import asyncio
 import math
@@ -24,7 +24,7 @@ async def rig(request, rig_for):
 
 
 async def settle(rig):
-    """Longer than any list of the emulators' lags."""
+    """Wait for longer than any list in the emulators lags."""
     await asyncio.sleep(0.5)
 
 
@@ -108,7 +108,7 @@ async def test_a_repeated_create_makes_one_pool(rig, fault_kind, nth):
     for _ in range(3):
         with suppress(CloudError):
             await rig.create_pool(wanted, same)
-    rig.emulator.clear_faults()  # where creating takes fewer writes, it would strike the grow
+    rig.emulator.clear_faults()  # if creating takes fewer writes, the unused fault would hit the scale-up
     await rig.create(wanted)
     await rig.grow_to(wanted, 2)
     await rig.until_running("h100", 2)

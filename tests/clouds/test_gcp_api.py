@@ -1,4 +1,4 @@
-"""Signing in to Google Cloud, its errors, and the emulator's likeness to its SDK."""
+"""Tests signing in to Google Cloud, how its errors are classified, and that the emulator matches its SDK."""
 
 import asyncio
 import json

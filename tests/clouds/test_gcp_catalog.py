@@ -1,4 +1,4 @@
-"""Google Cloud's hardware, prices and quotas."""
+"""Tests how Google Cloud's machine types, prices and quotas are read."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Machines in a GKE pool's instance groups."""
+"""Tests how the machines in a GKE pool's instance groups are read and changed."""
 
 import asyncio
 from collections import Counter

@@ -1,4 +1,4 @@
-"""What Lambda's provider sends, and what it makes of an API without pools or tokens."""
+"""Tests what the Lambda provider sends, and how it handles an API that has no pools or idempotency tokens."""
 
 import asyncio
 import re

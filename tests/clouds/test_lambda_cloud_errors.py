@@ -1,4 +1,4 @@
-"""Lambda's key and its refusals, and what its emulator refuses."""
+"""Tests Lambda's API key and errors, and which requests its emulator refuses."""
 
 import logging
 

@@ -1,4 +1,4 @@
-"""Changes in place, through each cloud's real SDK: they reach the pool and its machines, and recreate no node."""
+"""Tests that in-place changes reach the pool and its machines through each cloud's real SDK, and recreate no node."""
 
 import asyncio
 
