@@ -128,7 +128,7 @@ async def test_a_group_of_reservations_is_targeted_by_the_template(rig):
     assert target == {"CapacityReservationResourceGroupArn": RESOURCE_GROUP}
 
 
-async def test_an_ami_of_ones_own_keeps_its_root_device(rig):
+async def test_a_custom_ami_keeps_its_root_device(rig):
     nodegroup, template = await created(rig, image=offers.OWN_AMI, disk={"sizeGb": 99}, aws={"userData": "join"})
     assert "amiType" not in nodegroup
     assert (template["ImageId"], template["BlockDeviceMapping"][0]["DeviceName"]) == (offers.OWN_AMI, "/dev/sda1")
@@ -184,7 +184,7 @@ async def test_the_minimum_rises_with_the_size_but_never_in_an_adopted_group(rig
 
 
 @pytest.mark.parametrize("minimum", [3, 4])
-async def test_releases_that_read_the_pool_together_pass_its_minimum_and_buy_nothing(rig, minimum):
+async def test_concurrent_releases_can_go_below_the_pool_minimum_and_launch_nothing(rig, minimum):
     _, pool = await rig.running(4, minNodes=minimum)
     for machine in pool.machines[:3]:
         await rig.release(pool, machine, token())
@@ -247,7 +247,7 @@ async def test_a_release_is_not_sent_again_while_the_instance_terminates(rig):
     assert group(rig).surplus == 1  # what a stale read would cost
 
 
-async def test_power_comes_from_ec2_and_a_lost_member_is_replaced(rig):
+async def test_the_power_state_comes_from_ec2_and_a_lost_member_is_replaced(rig):
     await rig.running(2)
     rig.model.power_off(rig.model.machines[0])
     assert [machine.state for machine in (await rig.pool("h100")).machines] == [

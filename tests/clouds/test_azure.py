@@ -197,7 +197,7 @@ async def test_each_size_has_the_gpu_of_its_family(rig):
     assert "not open to this subscription" in catalog.notes[0]
 
 
-def test_a_whole_card_is_no_slice_and_an_fpga_is_no_gpu():
+def test_a_whole_gpu_is_not_a_slice_and_an_fpga_is_not_a_gpu():
     assert str(gpu_of("Standard_NV72ads_A10_v5", "standardNVADSA10v5Family", 2, 72)) == "2 x A10 24 GB"
     assert gpu_of("Standard_NP10s", "standardNPSFamily", 1, 10) is None
 
@@ -223,7 +223,7 @@ async def test_prices_that_cannot_be_read_are_unknown_and_fail_nothing(rig):
     assert catalog.notes[0].startswith("Prices are unknown.")
 
 
-async def test_quota_is_the_familys_however_it_is_spelt_and_the_regions(rig):
+async def test_quota_covers_the_family_however_it_is_spelt_and_the_region(rig):
     wanted = await rig.wanted(types=["Standard_NC4as_T4_v3"])
     wanted.machine_types[0].cloud_facts["family"] = "standardNCASv3T4Family"
     rig.conditions.limits |= {catalog.REGIONAL_QUOTA: 10, "Standard NCASv3_T4 Family": 8}

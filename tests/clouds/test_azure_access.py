@@ -40,7 +40,7 @@ def other_authority(tmp_path):
     return str(tmp_path / "other.crt")
 
 
-async def test_it_signs_in_once_and_logs_nothing(rig, caplog):
+async def test_the_provider_signs_in_once_and_logs_nothing(rig, caplog):
     caplog.set_level(logging.INFO)
     assert await rig.identity() == f"{sign_in.CLIENT} in subscription {SUBSCRIPTION}"
     await rig.cluster()
@@ -111,7 +111,7 @@ async def test_a_wrong_secret_is_not_repeated_and_a_rotated_one_takes_effect(rig
 
 @pytest.mark.parametrize("fault_kind", [ApiFaultKind.LOSE, ApiFaultKind.BREAK])
 @pytest.mark.parametrize("step", ["OpenIdConfiguration", "Token"])
-async def test_a_sign_in_that_fails_in_passing_is_no_fault_of_the_credentials(rig, fault_kind, step):
+async def test_a_transient_sign_in_failure_is_not_blamed_on_the_credentials(rig, fault_kind, step):
     rig.model.seed(rig.api.add_external_pool("h100"), 1)
     pool = await rig.pool("h100")
     rig.use_account()
@@ -175,7 +175,7 @@ async def test_each_refusal_has_its_outcome_and_is_sent_once(rig, bare):
 
 
 @pytest.mark.parametrize(("status", "kind"), [(502, "text/html"), (502, "application/json"), (200, "text/html")])
-async def test_a_proxys_page_is_no_answer(rig, status, kind):
+async def test_an_error_page_from_a_proxy_is_not_taken_for_an_answer(rig, status, kind):
     rig.api.denied_response = lambda _: web.Response(status=status, text="<p>Bad gateway", content_type=kind)
     fault = rig.emulator.inject_fault(ApiFaultKind.DENY, "ManagedClusters_Get")
     assert (await rig.cluster()).zones == ["1", "2"]

@@ -31,7 +31,7 @@ async def seeded(rig, size, **features):
     return await rig.wanted(), await rig.pool("h100")
 
 
-async def test_growing_sends_the_pool_back_as_it_was_with_its_etag_and_starts_no_thread(rig):
+async def test_a_scale_up_sends_the_pool_back_as_it_was_with_its_etag_and_starts_no_thread(rig):
     wanted, pool = await rig.running(0, tags={"owner": "ml"}, taints=["gpu=true:NoSchedule"])
     before, rig.conditions.operation_seconds = agent_pools.properties_of(rig.model.pools["h100"]), NEVER
     await rig.grow(wanted, pool, 2, token())
@@ -42,7 +42,7 @@ async def test_growing_sends_the_pool_back_as_it_was_with_its_etag_and_starts_no
     assert [thread for thread in threading.enumerate() if "LROPoller" in thread.name] == []
 
 
-async def test_a_grow_from_an_old_reading_cannot_shrink_the_pool(rig):
+async def test_a_scale_up_from_a_stale_read_cannot_reduce_the_pool(rig):
     wanted, old = await seeded(rig, 1)
     await rig.grow_to(wanted, 3)
     await rig.until_running("h100", 3)
@@ -63,7 +63,7 @@ async def test_a_pool_without_an_etag_or_with_an_autoscaler_is_not_resized(rig):
     assert rig.writes() == []
 
 
-async def test_a_pool_is_not_grown_while_that_would_start_the_machines_that_aks_has_deallocated(rig):
+async def test_a_pool_is_not_scaled_up_while_that_would_start_the_machines_that_aks_has_deallocated(rig):
     wanted, _ = await seeded(rig, 3)
     pool = rig.model.pools["h100"]
     pool.record["properties"]["scaleDownMode"], parked = "Deallocate", pool.counted[-1]
@@ -111,7 +111,7 @@ async def test_a_count_is_never_lowered_below_the_scale_sets_though_its_list_lag
     assert [entry.deed for entry in rig.model.ledger] == [LedgerAction.WITHDRAW]
 
 
-async def test_an_old_machine_that_finds_no_host_again_is_no_request_to_withdraw(rig):
+async def test_an_old_machine_that_cannot_be_reallocated_is_not_withdrawn_as_a_request(rig):
     await seeded(rig, 1)
     [machine] = rig.model.machines
     rig.model.power_off(machine)
@@ -124,7 +124,7 @@ async def test_an_old_machine_that_finds_no_host_again_is_no_request_to_withdraw
     assert ([member.state for member in pool.machines], pool.failures, rig.writes()) == ([MachineState.STOPPED], [], [])
 
 
-async def test_a_count_that_outlives_an_evicted_machine_is_no_request(rig, monkeypatch):
+async def test_a_count_left_over_from_an_evicted_machine_is_not_a_request(rig, monkeypatch):
     await seeded(rig, 2)
     shown = agent_pools.properties_of
     monkeypatch.setattr(agent_pools, "properties_of", lambda pool: shown(pool) | {"count": 3})
@@ -280,7 +280,7 @@ async def test_the_emulator_refuses_what_aks_refuses(rig, name, properties, code
     assert (raised.value.status_code, raised.value.response.json()["code"], rig.model.ledger) == (400, code, [])
 
 
-async def test_the_emulator_picks_a_victim_when_the_count_is_lowered(rig):
+async def test_the_emulator_picks_a_machine_to_delete_when_the_count_is_lowered(rig):
     _, pool = await seeded(rig, 2)
     connection, body = Api(rig.account), {"properties": {"count": 1}}
     condition = {"etag": pool.cloud_facts["etag"], "match_condition": MatchConditions.IfNotModified}

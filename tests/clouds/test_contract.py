@@ -28,7 +28,7 @@ async def settle(rig):
     await asyncio.sleep(0.5)
 
 
-async def test_it_knows_who_it_is_and_where_its_cluster_runs(rig):
+async def test_a_provider_reports_its_identity_and_where_its_cluster_runs(rig):
     identity, cluster = await rig.identity(), await rig.cluster()
     assert identity
     assert SECRET not in identity
@@ -61,7 +61,7 @@ async def test_an_unknown_region_is_refused_or_sells_nothing(rig):
         assert "nowhere-9" in error.cause  # noqa: PT017
 
 
-async def test_a_sound_group_is_vetted_without_a_write(rig):
+async def test_a_valid_group_is_vetted_without_a_write(rig):
     wanted = await rig.wanted(labels={"team": "ml"}, taints=["gpu=true:NoSchedule"], tags={"owner": "ml"})
     assert await rig.vet(wanted) == []
     assert await rig.vet(wanted.model_copy(update={"machine_types": []})) == []
@@ -76,7 +76,7 @@ async def test_quota_counts_what_is_in_use(rig):
     assert min(left, default=None) == (3 if rig.traits.reads_quota else None)
 
 
-async def test_a_new_pool_is_empty_and_safe_from_its_cloud(rig):
+async def test_a_new_pool_is_empty_and_its_cloud_will_not_disrupt_it(rig):
     wanted = await rig.wanted(labels={"team": "ml"}, taints=["gpu=true:NoSchedule"])
     if rig.traits.service:
         assert await rig.pool("h100") is None
@@ -89,7 +89,7 @@ async def test_a_new_pool_is_empty_and_safe_from_its_cloud(rig):
         assert (pool.machine_types, sorted(pool.zones)) == ([rig.api.offers[0].name], sorted(rig.api.zones))
 
 
-async def test_its_machines_will_join_with_the_groups_labels_and_taints(rig):
+async def test_new_machines_will_join_with_the_groups_labels_and_taints(rig):
     _, pool = await rig.running(2, labels={"team": "ml"}, taints=["gpu=true:NoSchedule"])
     for machine in rig.model.machines:
         labels = machine.pool.labels | machine.labels
@@ -139,7 +139,7 @@ async def test_reading_a_pool_costs_no_call_for_each_machine(rig):
 
 
 @LOST_REPLIES
-async def test_a_repeated_grow_buys_once(rig, fault_kind):
+async def test_a_repeated_scale_up_provisions_once(rig, fault_kind):
     wanted, _ = await rig.running(1)
     same = token()
     fault = rig.emulator.inject_fault(fault_kind)
@@ -153,14 +153,14 @@ async def test_a_repeated_grow_buys_once(rig, fault_kind):
     assert rig.model.ledger_entries(LedgerAction.CLOUD_SCALE_IN, LedgerAction.RELEASE) == []
 
 
-async def test_grow_never_lowers_a_size(rig):
+async def test_a_scale_up_never_lowers_a_size(rig):
     wanted, pool = await rig.running(3)
     before = len(rig.writes())
     await rig.grow(wanted, pool, 2, token())
     assert rig.writes()[before:] == []
 
 
-async def test_grow_goes_past_the_bound_that_the_pool_was_made_with(rig):
+async def test_a_scale_up_goes_past_the_bound_that_the_pool_was_made_with(rig):
     wanted, _ = await rig.running(1, maxNodes=1)
     await rig.grow_to(wanted.model_copy(update={"max_nodes": 3}), 3)
     await rig.until_running("h100", 3)
@@ -249,7 +249,7 @@ async def test_a_machine_that_is_gone_cannot_be_rebooted(rig):
     assert (await rig.failure(rig.reboot(pool, pool.machines[0], token()))).outcome is CloudErrorKind.GONE
 
 
-async def test_power_is_as_the_cloud_confirms_it(rig):
+async def test_the_power_state_is_what_the_cloud_confirms(rig):
     _, pool = await rig.running(1)
     [machine] = pool.machines
     if isinstance(rig.provider, CanPowerOff):
@@ -267,7 +267,7 @@ async def test_power_is_as_the_cloud_confirms_it(rig):
     assert len(rig.model.ledger_entries(LedgerAction.START)) == 1
 
 
-async def test_anothers_pool_is_read_with_its_hazards_and_its_autoscaler(rig):
+async def test_a_pool_that_drover_did_not_create_is_read_with_its_hazards_and_its_autoscaler(rig):
     rig.model.seed(rig.api.add_external_pool("theirs", autoscaled=True, hazards=True), 2)
     pool = await rig.until_running("theirs", 2)
     assert (pool.size, pool.machine_types) == (2, [rig.api.offers[0].name])

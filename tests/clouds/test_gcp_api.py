@@ -41,7 +41,7 @@ async def use_everything(rig):
     await rig.delete_pool("h100")
 
 
-async def test_it_signs_in_once_talks_only_to_its_endpoint_and_logs_no_secret(rig, monkeypatch, caplog):
+async def test_the_provider_signs_in_once_talks_only_to_its_endpoint_and_logs_no_secret(rig, monkeypatch, caplog):
     endpoint, resolve, hosts = urlsplit(rig.api.url), socket.getaddrinfo, set()
 
     def only_the_emulator(host, port, *more):
@@ -64,7 +64,7 @@ async def test_it_signs_in_once_talks_only_to_its_endpoint_and_logs_no_secret(ri
 @pytest.mark.parametrize(
     "text", [None, "", "[]", SECRET, '{"type": "what"}', f'{{"type": "service_account", "private_key": "{SECRET}"}}']
 )
-async def test_a_missing_or_malformed_key_is_not_allowed_until_it_is_mended(rig, tmp_path, text):
+async def test_a_missing_or_malformed_key_is_not_allowed_until_it_is_fixed(rig, tmp_path, text):
     good, file = lab_key(rig), tmp_path / "key.json"
     if text is not None:
         file.write_text(text)

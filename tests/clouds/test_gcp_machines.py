@@ -26,7 +26,7 @@ async def by_zone(rig, machines):
 
 
 @pytest.mark.parametrize(("policy", "expected"), [(None, {A: 2, B: 3}), ("ANY", {B: 5})])
-async def test_growth_follows_the_places_and_the_location_policy(rig, policy, expected):
+async def test_a_scale_up_follows_the_zones_and_the_location_policy(rig, policy, expected):
     wanted, pool = await rig.running(0, gcp={"locationPolicy": policy})
     assert await rig.places(wanted, pool) == [A, B]
     await rig.grow_to(wanted, 3, [B])
@@ -37,7 +37,7 @@ async def test_growth_follows_the_places_and_the_location_policy(rig, policy, ex
     assert error.outcome is CloudErrorKind.INVALID
 
 
-async def test_a_stock_out_names_its_zone_once_and_any_avoids_it(rig):
+async def test_a_stock_out_names_its_zone_once_and_location_policy_any_avoids_it(rig):
     wanted, _ = await rig.running(0, gcp={"locationPolicy": "ANY"})
     rig.conditions.stock[A] = 0
     await rig.grow_to(wanted, 3)
@@ -50,7 +50,7 @@ async def test_a_stock_out_names_its_zone_once_and_any_avoids_it(rig):
 
 @pytest.mark.parametrize("fault_kind", [ApiFaultKind.DROP_REPLY, ApiFaultKind.LOSE])
 @pytest.mark.parametrize("zone", [A, B])
-async def test_a_grow_that_broke_off_between_zones_is_finished_by_its_repeat(rig, fault_kind, zone):
+async def test_a_scale_up_interrupted_between_zones_is_finished_by_its_retry(rig, fault_kind, zone):
     wanted, pool = await rig.running(0)
     same = token()
     rig.emulator.inject_fault(fault_kind, lambda call: call.writes and call.params["zone"] == zone)
@@ -59,7 +59,7 @@ async def test_a_grow_that_broke_off_between_zones_is_finished_by_its_repeat(rig
     assert await by_zone(rig, 5) == {A: 3, B: 2}
 
 
-async def test_a_repeated_grow_buys_once_though_the_list_lags(rig, monkeypatch):
+async def test_a_repeated_scale_up_provisions_once_though_the_list_lags(rig, monkeypatch):
     wanted, pool = await rig.running(0)
     same = token()
     with monkeypatch.context() as patch:
@@ -70,7 +70,7 @@ async def test_a_repeated_grow_buys_once_though_the_list_lags(rig, monkeypatch):
     assert len(rig.model.machines) == 4
 
 
-async def test_a_try_that_has_an_id_but_no_hardware_is_not_a_machine(rig, monkeypatch):
+async def test_a_creation_attempt_that_has_an_id_but_no_hardware_is_not_a_machine(rig, monkeypatch):
     await rig.running(1)
     described, trying = compute._managed, {"currentAction": "CREATING", "instanceStatus": "PROVISIONING"}
     monkeypatch.setattr(compute, "_managed", lambda machine: described(machine) | trying)
@@ -112,7 +112,7 @@ async def test_an_operation_that_failed_is_an_error(rig, monkeypatch):
     assert (await rig.failure(rig.grow(wanted, pool, 1, token()))).outcome is CloudErrorKind.QUOTA
 
 
-async def test_the_emulator_picks_a_victim_when_a_size_is_lowered(rig):
+async def test_the_emulator_picks_a_machine_to_delete_when_a_size_is_lowered(rig):
     _, pool = await rig.running(2)
     api, group = rig.provider._api, instance_groups_of(pool)[0]
     await asyncio.to_thread(api.run_operation, api.instance_groups.resize_unary, **group.address, size=0)

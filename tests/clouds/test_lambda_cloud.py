@@ -194,7 +194,7 @@ async def test_a_name_that_is_listed_is_not_launched_again_though_the_pool_is_sh
     assert len(rig.writes()) == 1
 
 
-async def test_twins_share_a_name_and_nothing_else(rig):
+async def test_duplicate_instances_share_a_name_and_nothing_else(rig):
     wanted, same = await rig.wanted(), token()
     rig.api.instances.list_lag = 3600
     for _ in range(2):
@@ -218,7 +218,7 @@ async def test_a_node_that_two_instances_claim_is_matched_to_neither(rig):
     assert (pool.size, pool.find_machine(first.provider_id)) == (2, None)
 
 
-async def test_an_adopted_instance_goes_by_its_id(rig):
+async def test_an_adopted_instance_is_identified_by_its_id(rig):
     [machine] = rig.model.seed(rig.api.add_external_pool("theirs"), 1)
     pool = await rig.pool("theirs")
     assert pool.machines[0].provider_id == machine.provider_id == f"lambda://{machine.id}"
@@ -240,7 +240,9 @@ async def test_a_large_pool_is_read_whole(rig):
         ("preempted", 0, []),
     ],
 )
-async def test_each_status_is_a_state_or_no_machine(rig, show_instances_with, status, size, states):
+async def test_each_instance_status_maps_to_a_machine_state_or_to_no_machine(
+    rig, show_instances_with, status, size, states
+):
     rig.model.seed(rig.api.add_external_pool("theirs"), 1)
     show_instances_with(status=status)
     pool = await rig.pool("theirs")
@@ -301,7 +303,7 @@ async def test_deleting_a_pool_outlasts_a_machine_that_has_just_gone_and_spares_
     ]
 
 
-async def test_of_many_launches_at_once_one_goes_and_the_rest_are_told_when(rig):
+async def test_one_of_many_concurrent_launches_proceeds_and_the_rest_get_a_retry_time(rig):
     rig.use_account(launch_interval="1h")
     wanted, pool = await rig.wanted(), await rig.pool("h100")
     results = await asyncio.gather(*(rig.grow(wanted, pool, 5, token()) for _ in range(5)), return_exceptions=True)

@@ -51,7 +51,7 @@ async def test_labels_taints_and_tags_change_with_no_machine_touched_and_a_repea
 
 
 @pytest.mark.parametrize("cloud", HOSTED)
-async def test_what_someone_else_put_on_the_pool_stays(rig_for, cloud):
+async def test_labels_taints_and_tags_that_someone_else_put_on_the_pool_stay(rig_for, cloud):
     rig = await rig_for(cloud)
     await rig.running(1, **BEFORE)
     await rig.change(await rig.wanted(), labels={"fresh": "yes"}, tags={"fresh": "yes"})
@@ -63,7 +63,7 @@ async def test_what_someone_else_put_on_the_pool_stays(rig_for, cloud):
 @pytest.mark.parametrize(
     ("cloud", "settings"), [(Cloud.AWS, ["autoRepair", "zoneRebalancing"]), (Cloud.GCP, ["autoRepair", "autoUpgrade"])]
 )
-async def test_the_clouds_own_ways_of_taking_a_node_turn_on_and_off(rig_for, cloud, settings):
+async def test_the_node_disruption_features_of_each_cloud_can_be_enabled_and_disabled(rig_for, cloud, settings):
     rig = await rig_for(cloud)
     wanted, _ = await rig.running(1)
     wanted = await rig.change(wanted, **dict.fromkeys(settings, True))
