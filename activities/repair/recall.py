@@ -1,4 +1,4 @@
-"""Opens a recall, reads its node's current state, and watches the node for changes."""
+"""Opens a recall, moves its node to Ready to Repair once it is drained, and watches the node for changes."""
 
 import time
 from contextlib import aclosing
@@ -65,12 +65,12 @@ class RecallActivities(Activities):
 
     @activity.defn(name="review_recall")
     async def review_recall(self, request: NodeInput) -> RecallSnapshot:
-        """Return the node's state. Restore the hold if someone lifted it, and make a drained node Ready to Repair."""
+        """Make a drained node Ready to Repair, restore a lifted hold, notify of progress, and return the state."""
         deps, target = self._deps, request.target
         deps.cache.require_current()
         await deps.cache.refresh_pods_on(target.node.name)
 
-        def review(node: Node, record: NodeRecord) -> None:
+        def reconcile(node: Node, record: NodeRecord) -> None:
             if not record.recall or record.recall.operation.key != target.operation.key:
                 return
             hold = _ensure_hold(record, record.recall)
@@ -79,7 +79,7 @@ class RecallActivities(Activities):
                 detail = "Its pods are gone and its volumes detached"
                 record.add_entry(target.history_entry("ready", "ready-to-repair", detail, now(), by=""))
 
-        node = await deps.nodes.edit(target.node, review)
+        node = await deps.nodes.edit(target.node, reconcile)
         recall = node.record.recall
         if not recall or recall.operation.key != target.operation.key:
             return RecallSnapshot(stage=Stage.PRODUCTION)  # Someone ended this recall, and may have opened another.
@@ -109,7 +109,7 @@ class RecallActivities(Activities):
 
     @activity.defn(name="keep_vigil")
     async def keep_vigil(self, watch: RecallWatchInput) -> None:
-        """Return as soon as the recall has something new to do."""
+        """Record and notify of the drain's blockers, and then wait until the recall has something new to do."""
         deps, ref = self._deps, watch.target.node
         await _notify_blockers(deps, await deps.nodes.edit(ref, lambda _, record: _note_blockers(watch, record)), watch)
         began = planned = time.time()

@@ -8,28 +8,25 @@ from activities.alerts.rules import notify_about_recall
 from activities.common.dependencies import Activities, now
 from activities.health.checks import find_faults, has_agent
 from activities.repair.gpu_reset import GpuReset
-from drover.model.alerts.rules import REPAIR_REMEDIES
 from drover.model.cluster.objects import Node
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.notifications import NotificationTopic
 from drover.model.common.payloads import NodeTarget
 from drover.model.common.text import as_sentence, join_some, shorten
-from drover.model.health.results import Remedy
+from drover.model.health.remedies import REPAIR_REMEDIES
 from drover.model.nodes.record import HoldKind, NodeRecord, Recall
 from drover.model.repair.payloads import DecisionInput, NextAction, RemediationDecision, RemediationInput
 from drover.model.repair.state import MAX_ATTEMPTS_KEPT, Fault, RepairAttempt
 from drover.plan.repair import escalation
 from drover.plan.repair.faults import add_fault, find_agent_gpu
 
-_HISTORY_ACTIONS = {Remedy.RESET_GPU: "resetting-gpu", Remedy.REBOOT: "rebooting", Remedy.REPLACE: "replacing"}
-_NOUNS = {Remedy.REBOOT: "reboot", Remedy.REPLACE: "replacement of its machine"}
 _NO_SUCH_RECALL = RemediationDecision(next=NextAction.WAIT, why="someone has taken its recall over")
 
 
 class RemediationActivities(Activities):
     @activity.defn(name="advise")
     async def advise(self, request: DecisionInput) -> RemediationDecision:
-        """Choose the next step, and record it on the Node before it is taken."""
+        """Choose the next step and record it on the Node before it is taken, or hand over to a person and notify."""
         deps, target, decision = self._deps, request.target, _NO_SUCH_RECALL
         deps.cache.require_current()
         confirmed = [] if request.gate else await self._initial_faults(await deps.nodes.read(target.node))
@@ -87,7 +84,7 @@ class RemediationActivities(Activities):
             if not (recall and attempt) or attempt.ended or recall.needs_person:
                 return
             if failure and not escalation.may_escalate_after(node, decision.remedy, failure.code):
-                why = f"{as_sentence(decision.why)} The {_NOUNS[decision.remedy]} failed: {failure.cause}"
+                why = f"{as_sentence(decision.why)} The {REPAIR_REMEDIES[decision.remedy].noun} failed: {failure.cause}"
                 _hand_to_person(target, record, recall, why, key)
                 return
             attempt.ended = datetime.now(UTC)
@@ -123,7 +120,8 @@ def _record_attempt(
     taken = (entry for entry in record.repairs if entry.ended or entry.boot_id != node.boot_id)
     record.repairs = [*taken, attempt][-MAX_ATTEMPTS_KEPT:]
     detail = ": ".join(filter(None, [join_some(decision.gpus, 2) if decision.gpus[1:] else "", decision.why]))
-    record.add_entry(target.history_entry(f"treating-{key}", _HISTORY_ACTIONS[decision.remedy], detail, now()))
+    action = REPAIR_REMEDIES[decision.remedy].history_action
+    record.add_entry(target.history_entry(f"treating-{key}", action, detail, now()))
 
 
 def _hand_to_person(target: NodeTarget, record: NodeRecord, recall: Recall, why: str, key: str) -> None:

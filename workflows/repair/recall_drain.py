@@ -76,10 +76,11 @@ class RecallDrain:
         error: DroverError,
         drainer: NodeDrainer,
         request: RecallRequest,
-        node: RecallSnapshot,
+        snapshot: RecallSnapshot,
         base: RecallWatchInput,
     ) -> DrainRetry:
-        watch, progress = base.model_copy(update={"rules": node.rules}), self.progress
+        recall, rules, progress = snapshot.recall, snapshot.rules, self.progress
+        watch = base.model_copy(update={"rules": rules})
         if error.code is Code.POD_RETURNED:
             self._note_returning(move for move in drainer.moves if move.workload == error.details.get("workload"))
         if error.code is Code.DRAIN_BLOCKED:
@@ -91,10 +92,10 @@ class RecallDrain:
             watch.until, watch.blockers = workflow.now() + delay, [Blocker.from_error(error)]
             watch.quiet = error.code is Code.CANCELLED
             status = f"Cordoned, but the drain failed. It is retried at {watch.until:%H:%M:%S} UTC"
-        if not (node.recall and node.rules and (coming := sorted(set(node.rules.allow) - set(drainer.input.allow)))):
+        if not (recall and rules and (coming := sorted(set(rules.allow) - set(drainer.input.allow)))):
             return DrainRetry(watch, status, [])
         # The group grants more permissions later. Retry then, and notify nobody of blockers that those will override.
-        due = node.recall.since + node.rules.allow_after
+        due = recall.since + rules.allow_after
         watch.until = min(watch.until, max(due, workflow.now()) + _JUST_AFTER)
         watch.quiet |= all(PERMISSION_FOR_CODE.get(blocker.code) in coming for blocker in watch.blockers)
         return DrainRetry(watch, status, [f"its group allows {', '.join(coming)} from {due:%H:%M:%S} UTC"])

@@ -43,17 +43,17 @@ class RemediationRound:
         self.replaced_by = ""
 
     async def run(self) -> RemediationDecision:
-        decision = await self._decide()
+        decision = await self._choose_and_record()
         if decision.next is NextAction.CHECK:
             timeout = min(self._rules.timeout, AGENT_START_TIMEOUT)
             until, grace = workflow.now() + timeout, min(self._rules.boot_grace, timeout)
             self.readiness = await run_readiness_gate(self._runbook, self._target, until=until, failed_within=grace)
-            decision = await self._decide()
+            decision = await self._choose_and_record()
         if decision.next is NextAction.REMEDIATE:
             await self._remediate(decision)
         return decision
 
-    async def _decide(self) -> RemediationDecision:
+    async def _choose_and_record(self) -> RemediationDecision:
         request = payloads.DecisionInput(target=self._target, key=self._key, rules=self._rules, gate=self.readiness)
         return await run_activity(RemediationActivities.advise, request, "Choose the next step")
 

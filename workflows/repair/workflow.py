@@ -1,16 +1,19 @@
-"""Takes a faulty node out of production until it has been repaired. `RecallNode._work_on_stage` is the state machine.
+"""Takes a faulty node out of production until it has been repaired. `_work_on_stage` picks the work for each stage.
 
-The steps (docs/runbooks/recall.md) are: 1. cordon, 2. drain, 3. wait, 4. repair and 5. return the node.
+The steps (docs/runbooks/recall.md) are: 1. cordon, 2. drain, 3. wait, 4. repair and 5. return the node. These are all
+the changes of stage. `_place_hold` is in drover/plan/alerts/outcomes.py, and the other writers in activities/repair.
 
-    Stage            Work                              Leaves on                               For
-    Recalled         drain, or wait until empty        an empty node                           Ready to Repair
-    Ready to Repair  wait for a person                 `repair`, or at once if automatic       Repairing
-    Repairing        wait, or remediate if automatic   `production`, or a successful repair    Production
-    Production       end the recall
+    From             Trigger                                 To                Written by
+    Production       `drover recall`                         Recalled          `open_recall`
+    Production       an alert                                Recalled          `_place_hold`
+    Recalled         no pod, volume or claim is left         Ready to Repair   `reconcile_recall`
+    Ready to Repair  `repair`, or at once if automatic       Repairing         `change_stage`
+    Repairing        `production`, or a successful repair    Production        `change_stage`
+    Recalled, Ready  `undo`                                  Production        `change_stage`
 
-`undo` leads from either of the first two stages to Production. The stage is stored on the Node, so the workflow can
-continue as new at each stage and daily, and another workflow can take its place. The stage's work runs as a task
-beside the loop that answers requests, so that a request can interrupt it.
+An automatic repair remediates a dead node while it is still Recalled. If it replaces the machine, the recall ends with
+no change of stage, because the Node is gone. The stage is stored on the Node, so the workflow can continue as new at
+each stage and daily, and another workflow can take its place. The stage's work runs as a task that a request can stop.
 """
 
 import asyncio
@@ -69,6 +72,7 @@ class RecallNode(RecallHandlers):
         self._snapshot = RecallSnapshot(stage=Stage.RECALLED)
         self._task: asyncio.Task[None] | None = None
         self._work = _Work.WAITING
+        self._is_replaced = False
         self._result: NodeResult | None = None  # The result of the last stage change, and the reason given for it.
         self._result_reason = ""
 
@@ -95,9 +99,9 @@ class RecallNode(RecallHandlers):
         else:
             if request.require_approval:
                 await self.await_plan_approval(request, self._target, self._approval_lines)
-            await self._cordon()  # Step 1.
+            await self._open_recall()  # Step 1.
         self.set_status("Cordoned")
-        await self._refresh()
+        await self._reconcile_stage()
         try:
             await self._run_until_production()
         finally:
@@ -105,8 +109,8 @@ class RecallNode(RecallHandlers):
         return await self._finish()
 
     async def _work_on_stage(self, until: datetime) -> None:
-        """Do the next piece of work for the current stage. The main loop then reads the node, and calls this again."""
-        snapshot, automatic = self._snapshot, self._snapshot.rules is not None
+        """Do the next piece of work for the current stage. The main loop then reconciles, and calls this again."""
+        snapshot, automatic = self._snapshot, self._snapshot.auto_repair
         until = max(until, workflow.now() + _CLOCK_SKEW)
         watch = RecallWatchInput(target=self._target, stage=self._stage, until=until, gist=snapshot.gist)
         if snapshot.hindrance:
@@ -122,11 +126,11 @@ class RecallNode(RecallHandlers):
                 await self._wait_until_empty(watch)
             case Stage.RECALLED:  # Step 2.
                 await self._drain_or_wait(watch)
-            case Stage.READY_TO_REPAIR if automatic:
+            case Stage.READY_TO_REPAIR if automatic:  # Step 3 is skipped.
                 await self._start_automatic_repair()
             case Stage.REPAIRING if automatic:  # Steps 4 and 5.
                 await self._remediate_and_check()
-            case Stage.READY_TO_REPAIR | Stage.REPAIRING:  # Step 3. `_move_on_request` then takes steps 4 and 5.
+            case Stage.READY_TO_REPAIR | Stage.REPAIRING:  # Step 3 or 4. `_move_on_request` ends each of them.
                 await self._wait_for_person(watch)
             case Stage.PRODUCTION:  # The main loop ends, and `_finish` reports the result.
                 return
@@ -147,13 +151,13 @@ class RecallNode(RecallHandlers):
             if requests:
                 await self._answer(requests[0])
                 requests.popleft()
-                if not requests:  # Publish once for a whole flood, which must be answered within one workflow task.
+                if not requests:  # Publish once the queue is empty, or many requests would overrun a workflow task.
                     self.publish_status()
             elif self._task and self._task.done():
                 task, self._task = self._task, None
                 task.result()
                 if not self._has_ended:
-                    await self._refresh()
+                    await self._reconcile_stage()
             elif not workflow.all_handlers_finished():
                 await workflow.wait_condition(lambda: workflow.all_handlers_finished() or bool(requests))
             elif self._has_ended and self._work is _Work.WAITING:
@@ -166,8 +170,8 @@ class RecallNode(RecallHandlers):
                 self._task = self._task or asyncio.create_task(self._work_on_stage(run_ends))
                 await workflow.wait_condition(lambda: bool(requests) or task_is_done() or run_is_over())
 
-    async def _cordon(self) -> None:
-        """Open or adopt the recall. A run that the router started keeps the router's choice of automatic repair."""
+    async def _open_recall(self) -> None:
+        """Cordon the node, or adopt its recall. A run that the router started keeps the router's choice of `auto`."""
         request = self._request
         auto = None if request.adopt_only and request.policy is not Policy.WAIT else request.auto
         opening = payloads.OpenRecallInput(target=self._target, adopt_only=request.adopt_only, auto=auto)
@@ -196,7 +200,7 @@ class RecallNode(RecallHandlers):
         await run_abandonable(RecallActivities.keep_vigil, watch, summary, _IDLE_HEARTBEAT)
 
     async def _start_automatic_repair(self) -> None:
-        workflow.uuid4()  # Recorded histories drew a UUID here, and every later key depends on that.
+        workflow.uuid4()  # Do not remove: replaying an older history needs this call, as every later key depends on it.
         async with self._repairing():
             await self._change_stage(StageMove.REPAIR, StageRequest(by=as_note(self._target.by), automatic=True))
 
@@ -205,7 +209,7 @@ class RecallNode(RecallHandlers):
         async with self._repairing():
             decision = await remediation.run()
             if replacement := remediation.replaced_by:
-                self._stage, self._result_reason = Stage.PRODUCTION, decision.why
+                self._is_replaced, self._result_reason = True, decision.why
                 self._result = NodeResult(node=self._node, message=f"{self._node} is replaced by {replacement}.")
             elif decision.next is NextAction.RETURN:
                 request = StageRequest(reason=as_note(decision.why), by=as_note(self._target.by), automatic=True)
@@ -252,13 +256,15 @@ class RecallNode(RecallHandlers):
 
     async def _move_on_request(self, move: StageMove, request: StageRequest, key: str) -> NodeResult:
         """Carry out `repair`, `production` or `undo`. Each of them first stops an automatic repair."""
+        if self._is_replaced:
+            raise DroverError(Code.WRONG_STAGE, f"{self._node} has been replaced, so its recall has ended.")
         takeover = (Stage.REPAIRING, StageMove.REPAIR)  # This changes no stage, and only hands the repair to a person.
-        if not (self._snapshot.rules and (self._stage, move) == takeover):
+        if not (self._snapshot.auto_repair and (self._stage, move) == takeover):
             next_stage(self._node, self._stage, move)  # Refuse a wrong move before any work is interrupted.
         await self._interrupt()
-        if self._snapshot.rules and not self._has_ended:
+        if self._snapshot.auto_repair and not self._has_ended:
             await self._set_auto_repair(request, auto=False)
-            await self._refresh()
+            await self._reconcile_stage()
             if (self._stage, move) == takeover:
                 return self._stage_result(describe_manual_repair(self._node))
         gate = None
@@ -288,7 +294,7 @@ class RecallNode(RecallHandlers):
         if changes_owner and not self._has_ended:
             await self._set_auto_repair(request, auto=request.auto)
         if interrupts and not self._has_ended:
-            await self._refresh()
+            await self._reconcile_stage()
         is_delayed = repair_continues and not same_options
         return self._stage_result("The new options apply from its next step." if is_delayed else "")
 
@@ -308,11 +314,11 @@ class RecallNode(RecallHandlers):
     async def _set_auto_repair(self, request: RecallRequest | StageRequest, *, auto: bool) -> None:
         target = self._target.model_copy(update={"by": request.by, "reason": request.reason})
         change = payloads.OpenRecallInput(target=target, adopt_only=True, auto=auto)
-        await run_activity(RecallActivities.open_recall, change, "Take the recall over")
+        await run_activity(RecallActivities.open_recall, change, f"Turn the automatic repair {'on' if auto else 'off'}")
 
-    async def _refresh(self) -> None:
-        """Read the node's state. This is also where a drained node moves from Recalled to Ready to Repair."""
-        self._store(await run_activity(RecallActivities.review_recall, NodeInput(target=self._target), "Read the node"))
+    async def _reconcile_stage(self) -> None:
+        node = NodeInput(target=self._target)
+        self._store(await run_activity(RecallActivities.review_recall, node, "Update the node's stage"))
 
     def _store(self, snapshot: RecallSnapshot) -> None:
         state, recall = self.state, snapshot.recall
@@ -333,11 +339,12 @@ class RecallNode(RecallHandlers):
 
     @property
     def _has_ended(self) -> bool:
-        return self._stage is Stage.PRODUCTION
+        return self._is_replaced or self._stage is Stage.PRODUCTION
 
     def _stage_result(self, note: str = "") -> NodeResult:
-        message = f"{self._node} is in stage {self._stage.display_name}. {note}".strip()
-        return NodeResult(node=self._node, message=message, stage=self._stage, cordoned=True)
+        stage = Stage.PRODUCTION if self._has_ended else self._stage  # Clients read Production as "the recall is over".
+        message = f"{self._node} is in stage {stage.display_name}. {note}".strip()
+        return NodeResult(node=self._node, message=message, stage=stage, cordoned=True)
 
     async def _approval_lines(self) -> list[str]:
         return (await self._preview()).approval_lines()

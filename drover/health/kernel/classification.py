@@ -2,7 +2,7 @@
 
 from drover.health.kernel.parsing import RECOVERY_XID, KernelFault
 from drover.model.health import xids
-from drover.model.health.results import Remedy, XidClass
+from drover.model.health.results import Remedy, XidClass, remedy_rank
 from drover.model.health.rules import HealthThresholds
 from drover.model.health.xids import REMAP_FAILED, XID_CLASS_REMEDIES, class_of_xid, expand_ranges, remedy_for_xid
 
@@ -57,7 +57,7 @@ def makes_gpu_unusable(fault: KernelFault, limits: HealthThresholds) -> bool:
 
 
 def survives_gpu_reset(fault: KernelFault, limits: HealthThresholds) -> bool:
-    return remedy_for_fault(fault, limits) in (Remedy.REBOOT, Remedy.REPLACE)
+    return remedy_rank(remedy_for_fault(fault, limits) or Remedy.NONE) > remedy_rank(Remedy.RESET_GPU)
 
 
 def _xid_of(fault: KernelFault) -> int:

@@ -11,9 +11,8 @@ from drover.model.common.config_base import TEXT_VALUES, ConfigModel, ManifestMo
 from drover.model.common.durations import Delay, Duration
 from drover.model.common.enums import Allow
 from drover.model.common.requests import list_of_choices
+from drover.model.health.remedies import REPAIR_REMEDIES
 from drover.model.health.results import Remedy
-
-REPAIR_REMEDIES = (Remedy.RESET_GPU, Remedy.REBOOT, Remedy.REPLACE)
 
 
 class AlertAction(StrEnum):
@@ -54,8 +53,8 @@ class AlertRule(ConfigModel):
     @model_validator(mode="after")
     def _remedy_repairs(self) -> Self:
         if self.remedy and (self.action is not AlertAction.REPAIR or self.remedy not in REPAIR_REMEDIES):
-            remedies = f"{', '.join(REPAIR_REMEDIES[:-1])} or {REPAIR_REMEDIES[-1]}"
-            raise ValueError(f"`remedy` needs the action repair, and is {remedies}")
+            *milder, strongest = REPAIR_REMEDIES
+            raise ValueError(f"`remedy` needs the action repair, and is {', '.join(milder)} or {strongest}")
         return self
 
 

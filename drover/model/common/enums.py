@@ -31,7 +31,7 @@ class Stage(StrEnum):
 
 
 class StageMove(StrEnum):
-    """What a person can ask of a recalled node. The values also name `RecallNode`'s signals and updates."""
+    """A change of stage that a person or an automatic repair requests. The values also name signals and updates."""
 
     REPAIR = "repair"
     PRODUCTION = "production"

@@ -7,6 +7,7 @@ the EKS node monitoring agent, and `dcgm_errors.h` of DCGM.
 import re
 from typing import NamedTuple
 
+from drover.model.health.remedies import REPAIR_REMEDIES
 from drover.model.health.results import Remedy, State, remedy_rank
 from drover.model.health.rules import HealthThresholds
 from drover.model.health.xids import remedy_for_xid
@@ -122,4 +123,4 @@ def _severity_of_xid(xid: int, limits: HealthThresholds) -> ConditionSeverity:
     remedy = remedy_for_xid(limits, xid)
     if remedy is Remedy.REPLACE:
         return _REPLACE
-    return _REBOOT if remedy in (Remedy.RESET_GPU, Remedy.REBOOT) else WARNING
+    return _REBOOT if remedy in REPAIR_REMEDIES else WARNING

@@ -164,7 +164,7 @@ class Surge(StoredModel):
 
 
 class Intent(StoredModel):
-    """The record of a cloud call that must happen exactly once. See activities/common/at_most_once.py."""
+    """A cloud call's record, on the Node or, for a purchase, the NodeGroup. See activities/common/at_most_once.py."""
 
     deed: CloudAction  # the kind of call
     operation: Operation

@@ -23,7 +23,7 @@ class OpenRecallInput(NodeInput):
 
 
 class RecallSnapshot(BaseModel):
-    stage: Stage
+    stage: Stage  # Production also stands for a recall that someone else has ended.
     recall: Recall | None = None
     occupied_by: list[str] = []
     rules: AutomationRules | None = None  # Set only while Drover repairs the node automatically.
@@ -31,6 +31,10 @@ class RecallSnapshot(BaseModel):
     hindrance: str = ""  # What the automatic repair is waiting for.
     dead: bool = False  # The node cannot be drained, so it is rebooted with its pods in place.
     gist: str = ""  # A token that changes when the automatic repair has new work.
+
+    @property
+    def auto_repair(self) -> bool:
+        return self.rules is not None
 
 
 class RecallWatchInput(NodeInput):

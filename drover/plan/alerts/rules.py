@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from drover.model.alerts.alert import NAME_LABEL, NOTICE_LABEL, REMEDY_LABEL, Alert, AlertSource, CloudNotice
-from drover.model.alerts.rules import REPAIR_REMEDIES, AlertAction, AlertRule
+from drover.model.alerts.rules import AlertAction, AlertRule
+from drover.model.health.remedies import REPAIR_REMEDIES
 from drover.model.health.results import Remedy
 from drover.plan.repair.faults import xid_of
 

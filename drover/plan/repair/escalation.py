@@ -1,11 +1,12 @@
-"""Chooses the next step of an automatic repair. The order is a GPU reset, a reboot, a replacement, and a person."""
+"""Chooses the next step of an automatic repair: a GPU reset, a reboot, a replacement, and at last a person.
+It also decides when a repair waits, which permissions it has, and which commands to suggest when it is stuck."""
 
 from collections.abc import Collection, Iterable
 from datetime import datetime
 from functools import partial
 
 from drover.model.alerts.alert import NOTICE_LABEL
-from drover.model.alerts.rules import REPAIR_REMEDIES, AutomationRules
+from drover.model.alerts.rules import AutomationRules
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node
 from drover.model.common.enums import Allow, Stage
@@ -13,6 +14,7 @@ from drover.model.common.errors import Code
 from drover.model.common.text import join_some, pluralise
 from drover.model.drain.plan import Blocker
 from drover.model.health.payloads import ReadinessResult
+from drover.model.health.remedies import REPAIR_REMEDIES
 from drover.model.health.results import Remedy, remedy_rank
 from drover.model.nodes.record import NodeRecord, Recall
 from drover.model.repair.payloads import NextAction, RemediationDecision
@@ -106,8 +108,7 @@ def count_reboots(
 
 def _describe_repair(record: NodeRecord, recall: Recall) -> str:
     tried = [attempt.remedy for attempt in record.repairs if attempt.at >= recall.since and attempt.ended]
-    nouns = {Remedy.RESET_GPU: "GPU reset", Remedy.REBOOT: "reboot"}
-    counts = [pluralise(tried.count(remedy), noun) for remedy, noun in nouns.items() if remedy in tried]
+    counts = [pluralise(tried.count(remedy), step.noun) for remedy, step in REPAIR_REMEDIES.items() if remedy in tried]
     return f"After {' and '.join(counts)}" if counts else "Its checks found nothing wrong"
 
 
@@ -128,7 +129,7 @@ def _escalate(
     if worst.remedy is Remedy.RESET_GPU and idle and _may_reset(record, recall, gpus, rules, now):
         decision.remedy, decision.gpus = Remedy.RESET_GPU, gpus
         return decision
-    # Reboots that a false alert caused do not use up those that a real fault is due.
+    # Once a fault is confirmed, only the reboots that were made for confirmed faults count towards the limit.
     proven = proven_faults(node, recall)
     reboots = count_reboots(node, record, rules, now, proven_only=bool(proven))
     if worst.remedy is not Remedy.REPLACE and reboots < rules.max_reboots:
@@ -148,14 +149,15 @@ def _escalate(
 
 def may_escalate_after(node: Node, remedy: Remedy, failure: Code) -> bool:
     """Return whether a failed remediation leads to a stronger one, instead of to a person."""
-    if remedy is not Remedy.REBOOT:
-        return remedy is Remedy.RESET_GPU
-    # A reboot that was never carried out says nothing about the machine, and a replacement would fail in the same way.
-    return failure in (Code.MACHINE_TIMED_OUT, Code.NODE_UNHEALTHY) or (failure is Code.CLOUD_REFUSED and node.silent)
+    escalates = REPAIR_REMEDIES[remedy].escalates
+    # A step that was never carried out says nothing about the machine, and a replacement would fail in the same way.
+    is_unreachable = failure is Code.CLOUD_REFUSED and node.silent
+    machine_failed = is_unreachable or failure in (Code.MACHINE_TIMED_OUT, Code.NODE_UNHEALTHY)
+    return escalates == "always" or (escalates == "if-machine-failed" and machine_failed)
 
 
 def _may_reset(record: NodeRecord, recall: Recall, gpus: list[str], rules: AutomationRules, now: datetime) -> bool:
-    """Allow each GPU one reset in a recall, and a limited number across recent recalls."""
+    """Allow each GPU one reset per recall, and `max_reboots` across recent recalls. Every fault must name its GPU."""
     recent = _recent_attempts(record, Remedy.RESET_GPU, rules, now)
     resets = [reset for reset in recent if reset.ended and set(reset.gpus) & set(gpus)]
     return all(gpus) and len(resets) < max(rules.max_reboots, 1) and all(reset.at < recall.since for reset in resets)

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from drover.model.alerts.alert import NAME_LABEL, REMEDY_LABEL, Alert, AlertSource
-from drover.model.alerts.rules import REPAIR_REMEDIES
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node
 from drover.model.common.text import shorten
 from drover.model.health.agent_api import AgentGpu
+from drover.model.health.remedies import REPAIR_REMEDIES
 from drover.model.health.results import CheckResult, Remedy, State, remedy_rank
 from drover.model.health.xids import GPU_DOWN, XIDS_THAT_END_WORK
 from drover.model.nodes.record import Recall

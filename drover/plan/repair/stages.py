@@ -1,4 +1,4 @@
-"""The allowed moves between a recall's stages, and the conditions that Kubernetes must show for each."""
+"""The stage changes that can be requested, and their conditions. workflows/repair/workflow.py lists all the changes."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drover.model.alerts.rules import REPAIR_REMEDIES, AutomationRules
+from drover.model.alerts.rules import AlertRule, AutomationRules
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pdb
 from drover.model.common.enums import Stage
+from drover.model.common.errors import Code
 from drover.model.health.payloads import ReadinessResult
+from drover.model.health.remedies import REPAIR_REMEDIES
 from drover.model.health.results import Remedy
 from drover.model.nodes.record import Claim, NodeRecord, Operation, Recall
 from drover.model.repair.state import Fault, RepairAttempt
@@ -18,7 +20,7 @@ from drover.plan.drain.actions import Stop
 from drover.plan.drain.context import RunningDrain
 from drover.plan.drain.reconcile import reconcile_drain
 from drover.plan.repair.eligibility import why_fault_deferred
-from drover.plan.repair.escalation import decide_remediation, record_readiness_faults
+from drover.plan.repair.escalation import decide_remediation, may_escalate_after, record_readiness_faults
 from tests.support.fakes.fleet import NOW as THEN
 from tests.support.fakes.fleet import OPERATION, blocker_codes, drain_plan, fake_fleet, node, pod, workload_with_pods
 
@@ -67,6 +69,37 @@ def test_the_lightest_step_that_is_left_is_taken(record, expected):
     assert next_for(record) == expected
 
 
+def test_every_remedy_that_repairs_a_node_has_a_row_in_the_order_of_its_rank():
+    assert list(REPAIR_REMEDIES) == [remedy for remedy in Remedy if remedy not in (Remedy.NONE, Remedy.RESTART_APP)]
+
+
+@pytest.mark.parametrize("remedy", REPAIR_REMEDIES)
+def test_the_escalation_chooses_each_remedy_for_a_fault_that_asks_for_it(remedy, monkeypatch):
+    monkeypatch.setattr("drover.plan.repair.escalation._why_not_replaceable", lambda *_: "")
+    assert next_for(recalled(fault(remedy))) == remedy
+
+
+@pytest.mark.parametrize("remedy", REPAIR_REMEDIES)
+def test_the_docstring_of_an_alert_rule_names_each_remedy(remedy):
+    assert f"`{remedy}`" in AlertRule.model_fields["remedy"].description
+
+
+@pytest.mark.parametrize(
+    ("remedy", "failure", "silent", "expected"),
+    [
+        (Remedy.RESET_GPU, Code.NODE_NOT_EMPTY, False, True),
+        (Remedy.REBOOT, Code.MACHINE_TIMED_OUT, False, True),
+        (Remedy.REBOOT, Code.NODE_UNHEALTHY, False, True),
+        (Remedy.REBOOT, Code.CLOUD_REFUSED, True, True),
+        (Remedy.REBOOT, Code.CLOUD_REFUSED, False, False),
+        (Remedy.REBOOT, Code.DRAIN_BLOCKED, True, False),
+        (Remedy.REPLACE, Code.MACHINE_TIMED_OUT, True, False),
+    ],
+)
+def test_a_failed_step_escalates_as_its_row_says(remedy, failure, silent, expected):
+    assert may_escalate_after(node("source", silent=silent), remedy, failure) is expected
+
+
 @pytest.mark.parametrize(
     ("gate", "fields", "expected"),
     [
@@ -94,7 +127,9 @@ def test_a_reboot_that_someone_else_has_begun_is_waited_for_and_not_repeated():
 
 @given(
     st.lists(
-        st.tuples(st.sampled_from(REPAIR_REMEDIES), st.sampled_from(["", "GPU-aa", "GPU-bb"])), min_size=6, max_size=6
+        st.tuples(st.sampled_from(list(REPAIR_REMEDIES)), st.sampled_from(["", "GPU-aa", "GPU-bb"])),
+        min_size=6,
+        max_size=6,
     )
 )
 def test_whatever_keeps_failing_a_person_is_called_within_two_resets_and_two_reboots(failures):
