@@ -1,7 +1,9 @@
 """Stops pods through the Eviction API, which enforces their PodDisruptionBudgets (PDBs).
 
-A PDB refuses an eviction with a 429, which `_handle_refusal` records. `ReconcileContext.wait_if_refused` then makes the
-drain wait and ask again until its deadline. Only `budget-override` lets a drain delete a pod instead.
+A PDB refuses an eviction with a 429, which `_handle_refusal` records, and `ReconcileContext.wait_if_refused` retries.
+Drover checks PDBs itself in a plan (drover/plan/drain/pdbs.py and jobs/blockers.py), before a pod leaves traffic
+(`_pdb_wait` in drover/plan/cutover/reconcile.py, and activities/cutover/executor.py), and in `_require_pdbs_allow`.
+`_override_pdb` needs the permission `budget-override`, which `automation.noticeOverridesBudgets` grants to a notice.
 """
 
 import asyncio
@@ -28,6 +30,10 @@ _PDB_RETRY_SECONDS = 5.0  # the retry comes sooner if the PDB's status shows tha
 log = structlog.get_logger()
 
 
+class _PdbShortfall(ApiError):
+    """A PDB allows fewer pods to stop than must stop together. The API server checks only one pod at a time."""
+
+
 class Evictor:
     def __init__(
         self, deps: Dependencies, operation: Operation, started: float, refusals: dict[str, ApiRefusal]
@@ -37,20 +43,18 @@ class Evictor:
         self._operation = operation
         self._started = started
         self._refusals = refusals
-        self.overrides_pdbs = False  # True once a drain with `budget-override` is past its deadline
+        self.overriding_pdbs = False  # True once a drain with `budget-override` is past its deadline
 
-    async def stop(self, action: Stop) -> None:
-        pod = action.pods[0]
-        if not (action.due or await self._is_still_safe(action)):
+    async def stop_or_prepare(self, action: Stop) -> None:
+        if not (action.skips_checks or await self._is_still_safe(action)):
             return
         try:
-            precedes_eviction = action.release_first or action.job or action.commit or action.only_prepares
-            if precedes_eviction and not (action.checkpoint_requests and action.due):
+            if action.needs_pdb_dry_run:
                 await self._require_pdbs_allow(action.pods)
             if action.release_first and not action.only_prepares:
                 await asyncio.gather(*map(self._pods.delete_placeholder, action.placeholders))
-            self._refusals.pop(pod.uid, None)
-            await (self._evict(action) if action.is_eviction else self._run_other_step(action))
+            self._refusals.pop(action.pods[0].uid, None)
+            await (self._evict(action) if action.is_eviction else self._run_non_eviction(action))
         except ApiError as error:
             await self._handle_refusal(action, error)
 
@@ -60,15 +64,15 @@ class Evictor:
             await asyncio.sleep(random.uniform(0, RETRY_SECONDS / 2))
 
     async def _evict(self, action: Stop) -> None:
-        pod = action.pods[0]
+        pod, fleet = action.pods[0], self._deps.fleet
         await self._deps.cutovers.make_evictable(pod)
         # A pod that turns Ready before the eviction lands takes requests, and must be cut over after all.
-        may_join = not (action.due or pod.would_be_ready) and services_that_follow_readiness(self._deps.fleet, pod)
+        may_join = not (action.skips_checks or pod.would_be_ready) and services_that_follow_readiness(fleet, pod)
         await self._pods.evict(pod, this_version=bool(may_join))
         log.info("pod evicted", pod=pod.key)
 
-    async def _run_other_step(self, action: Stop, *, overriding: bool = False) -> None:
-        """Carry out a `Stop` that is not an eviction."""
+    async def _run_non_eviction(self, action: Stop, *, overriding: bool = False) -> None:
+        """Take the pods out of traffic, request their checkpoints, commit to a job's move, or suspend a Job."""
         if action.take_out:
             await self.take_out_of_traffic(action.take_out, overriding=overriding)
         elif requests := action.checkpoint_requests:
@@ -108,7 +112,7 @@ class Evictor:
         return any(peer.uid == pod.uid and peer.outside_replica_set for peer in peers) and count.can_spare(pod)
 
     async def _require_pdbs_allow(self, pods: Sequence[Pod]) -> None:
-        """Check PDBs by dry-run evictions before a step that the API server does not guard. Raise a 429 if one refuses.
+        """Check PDBs by dry-run evictions before a step that the API server does not guard. Raise if one refuses.
 
         A pod that is out of traffic was checked before it left, and its PDB has counted it as unhealthy since.
         """
@@ -117,15 +121,16 @@ class Evictor:
         for cached in {pdb.key: pdb for pdb, _ in covering}.values():
             needed = sum(pod.ready for pdb, pod in covering if pdb is cached)
             if (pdb := await self._deps.cache.read(PDBS, cached.namespace, cached.name)) and pdb.allowed < needed:
-                # `_handle_refusal` recognises this by the words "disruption budget", as in the API server's message.
-                raise ApiError(429, {"message": f"its disruption budget allows {pdb.allowed} of {needed} pods to stop"})
+                message = f"its disruption budget allows {pdb.allowed} of {needed} pods to stop"
+                raise _PdbShortfall(429, {"message": message})
 
     async def _handle_refusal(self, action: Stop, error: ApiError) -> None:
         pod, pause = action.pods[0], RETRY_SECONDS
         pdbs = pdbs_of(self._deps.fleet, pod)
         overlap = error.status == 500 and "more than one PodDisruptionBudget" in error.message
-        by_pdb = error.status == 429 and ("disruption budget" in error.message or error.caused_by("DisruptionBudget"))
-        if (overlap or by_pdb) and (self.overrides_pdbs or action.overrides_pdb):
+        names_pdb = "disruption budget" in error.message or error.caused_by("DisruptionBudget")
+        by_pdb = isinstance(error, _PdbShortfall) or (error.status == 429 and names_pdb)
+        if (overlap or by_pdb) and (self.overriding_pdbs or action.overrides_pdb):
             await self._override_pdb(action)
             return
         if overlap:
@@ -149,4 +154,4 @@ class Evictor:
             detail = f"Stopped {what} in spite of its PodDisruptionBudget, as allowed"
             entry = self._operation.history_entry(f"override-{pod.uid}", "budget-override", detail, now())
             await self._deps.nodes.edit(node.ref, lambda _, record: record.add_entry(entry))
-        await (self._pods.delete(pod) if action.is_eviction else self._run_other_step(action, overriding=True))
+        await (self._pods.delete(pod) if action.is_eviction else self._run_non_eviction(action, overriding=True))

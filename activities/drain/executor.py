@@ -86,7 +86,7 @@ class ActionExecutor:
             case actions.DeleteOwnPod(placeholder):
                 await pods.delete_placeholder(placeholder)
             case actions.Stop():
-                await self.evictor.stop(action)
+                await self.evictor.stop_or_prepare(action)
             case actions.ResumeJob(job):
                 await pods.resume_job(job)
                 log.info("job resumed", job=job.key)

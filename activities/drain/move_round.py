@@ -55,7 +55,7 @@ class MoveRound:
             started=round.started.timestamp(),
             own_pod=deps.own_pod,
             partial=self._input.mode is DrainMode.FAILED_GPUS,
-            overrides_pdbs=Allow.BUDGET_OVERRIDE in self._input.allow,
+            may_override_pdbs=Allow.BUDGET_OVERRIDE in self._input.allow,
             graceful=self._input.policy is Policy.GRACEFUL,
             jobs=round.jobs,
             alongside=self._input.alongside,
@@ -150,7 +150,7 @@ class MoveRound:
 
     async def _act(self, progress: DrainProgress) -> None:
         deps, actions = self._deps, progress.actions
-        if time.time() >= self._deadline and not self._drain.overrides_pdbs:
+        if time.time() >= self._deadline and not self._drain.may_override_pdbs:
             # Past the deadline, the only pods that are still stopped are the detached ones, which have replacements.
             actions = [
                 action
@@ -169,7 +169,7 @@ class MoveRound:
                 actions = plan_return_to_traffic(deps.fleet, cutover_operations(deps.fleet, self._operation))
             if halt and not actions and not self._has_handover_pending():
                 raise halt.error()
-        self._executor.evictor.overrides_pdbs = self._result.overtime_until is not None
+        self._executor.evictor.overriding_pdbs = self._result.overtime_until is not None
         for _, error in await self._executor.execute(actions):
             raise error
         self._result.notes += [note for note in progress.warnings if note not in self._result.notes]
@@ -239,7 +239,7 @@ class MoveRound:
     def _give_up_if_due(self, progress: DrainProgress) -> None:
         """Raise if a blocker has lasted too long or the deadline has passed, unless `budget-override` now applies."""
         result, drain, moment = self._result, self._drain, time.time()
-        may_override = drain.overrides_pdbs and not self._input.is_notice
+        may_override = drain.may_override_pdbs and not self._input.is_notice
         overridable = timeouts.PDB_CODES if may_override else ()
         waits = [wait for wait in progress.waits if not (wait.blocker and wait.blocker.code in overridable)]
         result.troubled_since = timeouts.blockers_first_seen(waits, result.troubled_since, moment)

@@ -1,4 +1,4 @@
-"""Reboots one machine exactly once, through its cloud or its agent, and waits until the node is back."""
+"""Reboots one machine through its cloud or agent, and waits until the node is back. See `at_most_once` for retries."""
 
 import asyncio
 import time

@@ -1,4 +1,4 @@
-"""Terminates one machine exactly once, and deletes its Node."""
+"""Terminates one machine and deletes its Node. The numbered comments are the steps in docs/runbooks/release.md."""
 
 import asyncio
 import time
@@ -73,7 +73,7 @@ class ReleaseActivities(Activities):
                     raise DroverError(Code.MACHINE_TIMED_OUT, cause, "Check the machine in the cloud's console.")
                 if machine.state is not MachineState.TERMINATING and not is_intent_settling(intent, account.settings):
                     timeout = account.settings.reboot_settle if sent else account.settings.settle
-                    if node:
+                    if node:  # 3. Commit, and 4. Terminate. The condition above keeps a retry from sending it again.
                         retry_after = await self._commit_and_terminate(release, node, pool, machine)
                         pause = 0 if retry_after is None else max(pause, retry_after)
                         node_seen_at, sent = time.time(), True  # the Node may go before its intent is read back
@@ -84,13 +84,13 @@ class ReleaseActivities(Activities):
             if node and not node.record.committed_release:
                 cause = f"The machine that was behind {node.name} is gone, but this release did not terminate it."
                 raise DroverError(Code.NODE_GONE, cause)
-            await remove_node(deps, node, pool)
-        await self._finish(release)
+            await remove_node(deps, node, pool)  # 5. Delete
+        await self._free_slot_and_record(release)
 
     async def _commit_and_terminate(
         self, release: MachineInput, node: Node, pool: Pool, machine: Machine
     ) -> float | None:
-        """Return the seconds to wait for a retry, if the call failed for a transient reason."""
+        """Commit by writing the intent on the Node, and call the cloud. After a transient failure, return the delay."""
         deps, drain = self._deps, release.order
         preconditions.require_may_continue(node, drain)
         assert node.record.claim
@@ -111,7 +111,7 @@ class ReleaseActivities(Activities):
         send = partial(account.write, lambda provider: provider.release(pool, machine, token))
         return await send_once_for_node(deps, node, intent, check, send)
 
-    async def _finish(self, release: MachineInput) -> None:
+    async def _free_slot_and_record(self, release: MachineInput) -> None:
         deps, target = self._deps, release.order.target
         await asyncio.gather(deps.ledger.cancel(target.operation), free_slot(deps, target.operation))
         detail = ": ".join(filter(None, [f"{target.node.name} ({release.machine.id})", target.reason]))

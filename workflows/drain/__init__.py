@@ -1,4 +1,2 @@
-"""The drain runbook. Start with `workflow`, which lists its steps. `drainer` has them for every runbook that drains.
-
-PodDisruptionBudgets are checked in `drover.plan.drain.pdbs` and enforced in `activities.drain.evictions`.
-"""
+"""The drain runbook. Start with `NodeDrainer.drained_node` in `drainer`, the steps that every runbook's drain takes.
+activities/drain/evictions.py lists every place where a PodDisruptionBudget is checked or overridden."""

@@ -1,17 +1,17 @@
-"""Plans a drain and waits until it may begin: for the maintenance window, the node, free capacity and a slot."""
+"""Plans a drain and waits until it may begin: for the maintenance window, the node, a surge node and a slot."""
 
+from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 
 from temporalio import workflow
 
 from activities.budgets.slots import NodeBudgetActivities
 from activities.drain.admit import DrainAdmissionActivities
-from activities.drain.move_pods import MovePodsActivities
 from drover.model.common.errors import Code, DroverError
 from drover.model.drain.payloads import AdmissionResult, DrainInput
 from drover.model.drain.plan import Plan
 from drover.model.nodes.record import Operation, Surge
-from workflows.common.calls import run_abandonable, run_activity, run_shielded
+from workflows.common.calls import run_abandonable, run_activity
 from workflows.common.runbook import Runbook
 from workflows.drain.surge import provision_surge_node
 
@@ -19,14 +19,16 @@ from workflows.drain.surge import provision_surge_node
 _FIRST_POLL = timedelta(seconds=5)
 _SLOWEST_POLL = timedelta(hours=1)
 
+_RollBack = Callable[[str], Awaitable[object]]
+
 
 class DrainAdmission:
-    """Claims a node for a drain, and gives the claim up again if the drain cannot go on."""
+    """Claims a node for a drain. Before a long wait, it gives the claim up again by calling `roll_back`."""
 
     plan: Plan  # set once the drain has a slot
 
-    def __init__(self, runbook: Runbook, drain: DrainInput, timeout: timedelta) -> None:
-        self._runbook = runbook
+    def __init__(self, runbook: Runbook, drain: DrainInput, timeout: timedelta, roll_back: _RollBack) -> None:
+        self._runbook, self._roll_back = runbook, roll_back
         self._drain = drain
         self._timeout = timeout
         self._node = drain.target.node.name
@@ -35,8 +37,11 @@ class DrainAdmission:
         self.deadline = runbook.start_deadline(timeout)
         self.surge_node: Surge | None = None
 
-    async def plan_and_cordon(self) -> None:
-        """Plan the drain and raise if it is blocked. Otherwise cordon the node and ask for a slot."""
+    async def admit(self) -> None:
+        """Plan the drain and raise if it is blocked. Otherwise cordon the node and ask for a slot.
+
+        This may first wait for a maintenance window or for another operation on the node, and may buy a surge node.
+        """
         while True:
             self.deadline = self._runbook.start_deadline(self._timeout)  # a window or a surge does not use it up
             result = await self._admit_when_node_is_free()
@@ -56,7 +61,7 @@ class DrainAdmission:
                 return
 
     async def queue_for_slot(self) -> None:
-        """Wait for a slot in the node budget. The cluster changes during a wait, so the drain is then planned again."""
+        """Wait for a slot in the node budget. The cluster changes meanwhile, so all of `admit` then runs again."""
         while self._queued_behind:
             waiting_for, pause = self._queued_behind, _FIRST_POLL
             while waiting_for:
@@ -64,27 +69,17 @@ class DrainAdmission:
                 await self._runbook.await_wake_signal(pause)
                 pause = min(pause * 2, _SLOWEST_POLL)
                 waiting_for = await run_activity(NodeBudgetActivities.check_queue, self._drain, "Check for a free slot")
-            await self.plan_and_cordon()
-
-    async def roll_back(self, reason: str, history_action: str = "drain-undone") -> list[str]:
-        """Undo the drain's changes, and describe whatever is left to the workers' periodic clean-up."""
-        self._runbook.set_status("Undoing", ["each pod that has already stopped gets its replacement first"])
-        end = self._drain.end_input(reason)
-        end.timed_out, end.undo_action = workflow.now() >= self._drain.deadline, history_action
-        try:
-            return await run_shielded(MovePodsActivities.undo_drain, end, "Undo the drain")
-        except DroverError as error:
-            return [f"The undo failed too, and a worker will keep trying it: {error.cause.rstrip('.')}"]
+            await self.admit()
 
     async def _admit_when_node_is_free(self) -> AdmissionResult:
         while True:
             self._runbook.set_status("Planning")
-            result = await self._runbook.run_when_not_halted(self._drain.target, self._admit)
+            result = await self._runbook.run_when_not_halted(self._drain.target, self._try_to_admit)
             if not result.waiting_for:
                 return result
             await self._await_node(result.waiting_for)
 
-    async def _admit(self) -> AdmissionResult:
+    async def _try_to_admit(self) -> AdmissionResult:
         drain, summary = self._drain, f"Plan the drain, then claim and cordon {self._node}"
         drain.deadline = self.deadline()
         return await run_activity(DrainAdmissionActivities.admit_drain, drain, summary, low_priority=not drain.urgent)
@@ -104,5 +99,5 @@ class DrainAdmission:
     async def _release_claim(self, reason: str) -> None:
         """Give up the claim and the slot, so that neither is held through a long wait."""
         if self._has_claim:
-            await self.roll_back(reason)
+            await self._roll_back(reason)
             self._has_claim, self._drain.attempt = False, workflow.uuid4().hex[:8]

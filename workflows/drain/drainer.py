@@ -1,4 +1,4 @@
-"""The steps of a drain, shared by every runbook that drains a node."""
+"""The steps of a drain, shared by every runbook that drains a node. The numbers are those of docs/runbooks/drain.md."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -75,7 +75,7 @@ class NodeDrainer:
             force="force" in request.permissions_used,
             **(release.model_dump(include={"down_to", "idle_only", "but_for"}) if release else {}),
         )
-        self.admission = DrainAdmission(runbook, self.input, request.timeout)
+        self._admission = DrainAdmission(runbook, self.input, request.timeout, self._roll_back)
 
     async def preview(self) -> Plan:
         return await run_activity(DrainAdmissionActivities.preview_drain, self.input, f"Plan the drain of {self._node}")
@@ -86,44 +86,49 @@ class NodeDrainer:
     async def run(self) -> DrainResult:
         """Drain the node and leave it held. If that fails, roll back and raise."""
         async with self.drained_node():
-            return await self.report()
+            return await self._finish()  # 6. Report
 
     @asynccontextmanager
     async def drained_node(self) -> AsyncIterator[None]:
         """Enter with the pods gone, holding the claim and a slot. The body must free both, unless it raises."""
-        async with self.roll_back_on_failure():
-            await self.admission.plan_and_cordon()
-            await self.admission.queue_for_slot()
-            await self.move_pods()
-            yield
-
-    @asynccontextmanager
-    async def roll_back_on_failure(self) -> AsyncIterator[None]:
         try:
+            await self._admission.admit()  # 2. Plan, and 3. Cordon
+            await self._admission.queue_for_slot()  # 4. Queue
+            await self._move_pods()  # 5. Move
             yield
         except DroverError as error:
             action = self._undo_action("cancelled" if error.code is Code.CANCELLED else "failed")
-            leftovers = [f"{line}." for line in await self.admission.roll_back(f"{error.code}: {error.cause}", action)]
+            leftovers = [f"{line}." for line in await self._roll_back(f"{error.code}: {error.cause}", action)]
             error.cause = " ".join([error.cause, *leftovers, await self._release_surge_node()]).strip()
             raise_if_cancelled()
             raise
         except asyncio.CancelledError:
-            await self.admission.roll_back("Cancelled", self._undo_action("cancelled"))
+            await self._roll_back("Cancelled", self._undo_action("cancelled"))
             await self._release_surge_node()
             raise
 
-    async def move_pods(self) -> None:
-        self._add_plan(self.admission.plan)
-        if self.admission.plan.drains:
+    async def _move_pods(self) -> None:
+        self._accept_plan_or_raise(self._admission.plan)
+        if self._admission.plan.drains:
             self._moved, self.drained = await self._run_rounds(), True
         self._is_past_drain = True
         raise_if_cancelled()
 
-    async def report(self) -> DrainResult:
+    async def _finish(self) -> DrainResult:
         """Record on the node that it is drained, free the claim and the slot, and return the result."""
         end = self.input.end_input(self.summary)
         node = await run_shielded(MovePodsActivities.finish_drain, end, f"Mark {self._node} drained")
-        return self.build_result(node, f"{self._node} is drained: {self.summary}.")
+        return self.build_result(f"{self._node} is drained: {self.summary}.", node)
+
+    async def _roll_back(self, reason: str, history_action: str = "drain-undone") -> list[str]:
+        """Undo the drain's changes, and describe whatever is left to the workers' periodic clean-up."""
+        self._runbook.set_status("Undoing", ["each pod that has already stopped gets its replacement first"])
+        end = self.input.end_input(reason)
+        end.timed_out, end.undo_action = workflow.now() >= self.input.deadline, history_action
+        try:
+            return await run_shielded(MovePodsActivities.undo_drain, end, "Undo the drain")
+        except DroverError as error:
+            return [f"The undo failed too, and a worker will keep trying it: {error.cause.rstrip('.')}"]
 
     @property
     def summary(self) -> str:
@@ -131,16 +136,16 @@ class NodeDrainer:
 
     def restart_timeout(self) -> None:
         """Give the step that follows the drain the whole timeout again."""
-        self.admission.deadline, self._extra_time = self._runbook.start_deadline(self._timeout), timedelta(0)
+        self._admission.deadline, self._extra_time = self._runbook.start_deadline(self._timeout), timedelta(0)
 
     def input_with_deadline(self) -> DrainInput:
         """Bring the input's deadline up to date, since a halt postpones it, and return the input."""
-        self.input.deadline = self.admission.deadline() + self._extra_time
+        self.input.deadline = self._admission.deadline() + self._extra_time
         return self.input
 
-    def build_result(self, node: NodeResult, message: str) -> DrainResult:
+    def build_result(self, message: str, node: NodeResult | None = None) -> DrainResult:
         notes = [f"{outage.workload}: {outage.note}" for outage in self._outages if outage.note]
-        fields = dict(node) | {"message": message, "warnings": [*self._warnings, *notes]}
+        fields = {"node": self._node, **dict(node or ()), "message": message, "warnings": [*self._warnings, *notes]}
         return DrainResult(**fields, moved=self._moved, outages=self._outages, cutovers=self._cutovers)
 
     async def _run_rounds(self) -> list[Move]:
@@ -163,7 +168,7 @@ class NodeDrainer:
                 if (replans := replans + 1) > _MAX_REPLANS:
                     cause = f"New pods keep arriving on {self._node}, in spite of the cordon."
                     raise DroverError(Code.POD_RETURNED, cause, "Stop whatever creates them, then drain again.")
-                self._add_plan(result.latecomers)
+                self._accept_plan_or_raise(result.latecomers)
             round = round.model_copy(update=result.progress_fields())
             round.moves, round.number = self.moves, round.number + 1
 
@@ -178,7 +183,7 @@ class NodeDrainer:
 
         return await self._runbook.run_when_not_halted(self._target, attempt)
 
-    def _add_plan(self, plan: Plan) -> None:
+    def _accept_plan_or_raise(self, plan: Plan) -> None:
         if plan.blockers:
             raise plan.to_error()
         self.moves = [*self.moves, *plan.moves]
@@ -192,4 +197,4 @@ class NodeDrainer:
 
     async def _release_surge_node(self) -> str:
         """Release the node that this drain bought, unless it is for a recall, which keeps it until it ends."""
-        return "" if self.input.is_recall else await release_surge_node(self._target, self.admission.surge_node)
+        return "" if self.input.is_recall else await release_surge_node(self._target, self._admission.surge_node)

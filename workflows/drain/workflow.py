@@ -24,15 +24,11 @@ class DrainNode(Runbook):
                 return await self._drain(request)
 
     async def _drain(self, request: DrainNodeRequest) -> DrainResult:
-        target = await self.find_node(request, "Drain")
+        target = await self.find_node(request, "Drain")  # 1. Find the node, and wait for approval.
         drainer = NodeDrainer(self, target, request, DrainMode.NOTICE if request.notice else DrainMode.PLAIN)
         if request.dry_run:
             return self.conclude(request, target, await drainer.preview_result())
         await self.await_approval_if_required(request, target, drainer.preview_result)
-        async with drainer.roll_back_on_failure():
-            await drainer.admission.plan_and_cordon()
-            await drainer.admission.queue_for_slot()
-            await drainer.move_pods()
-            result = await drainer.report()
+        result = await drainer.run()  # Steps 2 to 6.
         result.message += f" It stays cordoned until `drover resume {request.node}`."
         return self.conclude(request, target, result)

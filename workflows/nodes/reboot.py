@@ -59,7 +59,7 @@ class RebootNode(Runbook):
                 await self._pass_readiness_gate()  # 5. Check
             node = await run_shielded(RebootActivities.finish_reboot, boot, f"Uncordon {request.node}")  # 6. Uncordon
         surge_released = await release_surge_node(self._target, node.surge)
-        return drainer.build_result(node, f"{node.message} {surge_released}".strip())
+        return drainer.build_result(f"{node.message} {surge_released}".strip(), node)
 
     async def _preview(self) -> DrainResult:
         return DrainResult.preview(await self._drainer.preview(), f"Machine {self._boot.machine.id} would be rebooted.")

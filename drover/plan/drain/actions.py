@@ -103,13 +103,13 @@ class WriteJobMove:
 
 @dataclass(frozen=True)
 class Stop:
-    """Evicts one pod, or suspends a Job. A step that commits the drain to a stop is checked like the stop itself."""
+    """Evicts one pod or suspends a Job, or else takes a step towards that stop, which is checked like the stop."""
 
     pods: list[Pod]
     job: Workload | None = None
     placeholders: list[Pod] = field(default_factory=list)
     release_first: bool = False  # delete the placeholders before the stop, and do not hand them over after it
-    due: bool = False  # skip the last checks: a deadline has come, or the pod is expendable or its job has stopped
+    skips_checks: bool = False  # a deadline has come, or the pod is expendable, or its job has stopped
     overrides_pdb: bool = False
     completes_job_stop: bool = False  # the rest of the job has stopped, so a halt or cancel does not prevent this
     # The first of these that is set is carried out in place of the stop.
@@ -124,6 +124,11 @@ class Stop:
     @property
     def is_eviction(self) -> bool:
         return not (self.only_prepares or self.commit or self.job)
+
+    @property
+    def needs_pdb_dry_run(self) -> bool:
+        """Whether this does harm that no eviction guards. A checkpoint at a deadline is requested whatever PDBs say."""
+        return (self.release_first or not self.is_eviction) and not (self.checkpoint_requests and self.skips_checks)
 
 
 @dataclass(frozen=True)

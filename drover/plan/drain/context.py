@@ -34,7 +34,7 @@ class RunningDrain:
     own_pod: str = ""
     partial: bool = False  # pods that have no move stay on the node
     termination_time: float | None = None  # when the cloud takes the machine
-    overrides_pdbs: bool = False  # to stop a pod before `termination_time`
+    may_override_pdbs: bool = False  # it has `budget-override`, and so may stop a pod before `termination_time`
     graceful: bool = True
     jobs: Sequence[Job] = ()
     alongside: Collection[str] = ()

@@ -1,7 +1,4 @@
-"""Checks a drain's plan against PodDisruptionBudgets (PDBs): which can never allow it, and which will slow it down.
-
-The API server enforces them when the pods are evicted: see `activities.drain.evictions`.
-"""
+"""Finds the PodDisruptionBudgets (PDBs) that would block or delay a drain. `activities.drain.evictions` obeys them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

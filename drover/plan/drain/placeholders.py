@@ -62,7 +62,7 @@ class CapacityReserver:
         """Evict expendable pods for a placeholder, which preempts nothing by itself."""
         todo = self._ctx.progress
         for other in displaced:
-            eviction = Stop([other], due=True)
+            eviction = Stop([other], skips_checks=True)
             if other.live and eviction not in todo.actions and not self._ctx.wait_if_refused(other):
                 todo.actions.append(eviction)
             todo.wait(f"{other.key} is being evicted to free capacity for {pod.key}", other.stop_by)

@@ -15,7 +15,7 @@ _REPORTING_SECONDS = 1  # a cutover ends this long before a cloud's deadline, so
 def stop_when_prepared(ctx: ReconcileContext, checkpoints: CheckpointStatus, stop: Stop | None) -> None:
     """Stop pods once they are cut over and have their checkpoints. With no `stop`, only request the checkpoints."""
     todo = ctx.progress
-    if stop and stop.due:
+    if stop and stop.skips_checks:
         ctx.cutovers.keep_out_of_traffic(stop.pods)
     elif stop and not _advance_cutover(ctx, stop, stop.commit.move.mark if stop.commit else ctx.drain.operation):
         return
@@ -23,7 +23,7 @@ def stop_when_prepared(ctx: ReconcileContext, checkpoints: CheckpointStatus, sto
     stops = (action for action in todo.actions if isinstance(action, Stop))
     requested = {ask.pod.uid for earlier in stops for ask in earlier.checkpoint_requests}
     if checkpoints.to_request and checkpoints.to_request[0].pod.uid not in requested:
-        stop = stop or Stop([ask.pod for ask in checkpoints.to_request], due=True)
+        stop = stop or Stop([ask.pod for ask in checkpoints.to_request], skips_checks=True)
         todo.actions.append(replace(stop, checkpoint_requests=checkpoints.to_request))
     elif stop and not checkpoints.is_pending:
         todo.actions.append(stop)
@@ -35,7 +35,7 @@ def cut_over_before_deadline(ctx: ReconcileContext, pods: list[Pod], operation: 
     limits = ctx.pre_stop_limits(pods)
     lead = max((times.delay + times.wait for times in map(ctx.cutovers.limits_of, pods)), default=0)
     if ctx.now >= limits.due - limits.checkpoint_seconds(pods) - lead and not ctx.wait_if_refused(pods[0]):
-        _advance_cutover(ctx, Stop(pods, due=True), operation)
+        _advance_cutover(ctx, Stop(pods, skips_checks=True), operation)
 
 
 def _advance_cutover(ctx: ReconcileContext, stop: Stop, operation: Operation) -> bool:

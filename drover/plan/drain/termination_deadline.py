@@ -40,7 +40,7 @@ def plan_deadline_stops(ctx: ReconcileContext, running: RunningMoves) -> Running
         elif not _wait_after_refusal(ctx, first, max(due, ctx.drain.started), ends_at):
             job = ctx.fleet.workload_of(first) if move.suspend else None
             ctx.cutovers.keep_out_of_traffic(pods)
-            ctx.progress.actions.append(Stop(pods, job, due=True, overrides_pdb=ctx.drain.overrides_pdbs))
+            ctx.progress.actions.append(Stop(pods, job, skips_checks=True, overrides_pdb=ctx.drain.may_override_pdbs))
             ctx.progress.warnings += checkpoints.warnings
     return others
 
@@ -48,7 +48,7 @@ def plan_deadline_stops(ctx: ReconcileContext, running: RunningMoves) -> Running
 def _wait_after_refusal(ctx: ReconcileContext, pod: Pod, due: float, ends_at: float) -> bool:
     """Return True while a refused stop must wait. Report the pod as at risk if the refusal lasts."""
     blocker = ctx.last_refusal(pod)
-    if blocker and blocker.code in PDB_CODES and ctx.drain.overrides_pdbs:
+    if blocker and blocker.code in PDB_CODES and ctx.drain.may_override_pdbs:
         return False
     if blocker and ctx.now >= min(due + _PDB_MAY_ALLOW_SECONDS, (due + ends_at) / 2):
         ctx.progress.at_risk.append(blocker)

@@ -87,11 +87,11 @@ class JobMover:
             return
         if others and not self._has_deadline:
             self._wait(Wait(f"{self._job.name} stops after {join_some([move.pod for move in others], 3)}"))
-        elif not stop.due and any(map(_stops_a_job, at.progress.actions)):
+        elif not stop.skips_checks and any(map(_stops_a_job, at.progress.actions)):
             self._wait(Wait(f"{self._job.name} stops after another job"))
         elif stop.overrides_pdb or not at.wait_if_refused(stop.pods[0]):
             stop_when_prepared(at, self._checkpoints, stop)
-        if stop.due and (refusal := at.last_refusal(stop.pods[0])) and not stop.overrides_pdb:
+        if stop.skips_checks and (refusal := at.last_refusal(stop.pods[0])) and not stop.overrides_pdb:
             at.progress.at_risk.append(refusal)
 
     def _begin(self) -> None:
@@ -129,7 +129,7 @@ class JobMover:
             if not pod.live:
                 self._wait(Wait(f"{pod.key} is stopping", stopping_until=pod.stop_by))
             elif at.now >= at.pre_stop_limits([pod]).due + _DRIVER_LATE_SECONDS and not at.wait_if_refused(pod):
-                at.progress.actions.append(Stop([pod], due=True, overrides_pdb=at.drain.overrides_pdbs))
+                at.progress.actions.append(Stop([pod], skips_checks=True, overrides_pdb=at.drain.may_override_pdbs))
 
     def _drive(self, record: JobRecord, move: JobMove) -> None:
         at, name = self._at, self._job.name
@@ -164,7 +164,7 @@ class JobMover:
             self._stop = Stop(
                 sorted(ranks, key=lambda pod: pod.node != at.drain.node),
                 placeholders=[placeholders[uid] for uid in destinations],
-                due=due,
+                skips_checks=due,
                 overrides_pdb=due and any(Allow.BUDGET_OVERRIDE in claim.allow for claim in notices),
                 commit=WriteJobMove(move.name, record, stopping),
             )

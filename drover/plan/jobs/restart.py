@@ -113,7 +113,7 @@ class _Restart:
                 progress.actions.append(suspend)
         evicted = {rank.uid for rank in move.ranks if rank.evicted}
         progress.actions += [
-            Stop([pod], due=True, overrides_pdb=move.overrides_budgets, completes_job_stop=began_stopping)
+            Stop([pod], skips_checks=True, overrides_pdb=move.overrides_budgets, completes_job_stop=began_stopping)
             for pod in self._old
             if pod.uid in evicted and pod.live and not self._is_refused(pod)
         ]
@@ -134,7 +134,8 @@ class _Restart:
         leftovers = [pod for pod in self._old if pod.live and pod.node in self._move.leaving and self._move.driver]
         for pod in leftovers:
             if not self._is_refused(pod):
-                self._progress.actions.append(Stop([pod], due=True, overrides_pdb=self._move.overrides_budgets))
+                stop = Stop([pod], skips_checks=True, overrides_pdb=self._move.overrides_budgets)
+                self._progress.actions.append(stop)
         return not leftovers
 
     def _place_ranks(self) -> None:
