@@ -1,14 +1,15 @@
-"""Makes a purchase, reboot, power-off or release happen exactly once, although Temporal may run an activity twice.
+"""Records a purchase, reboot, power-off or release before it is sent, so that a retried activity need not repeat it.
 
-This module ensures "at most once", and the caller's retries supply "at least once". `send_once` does this:
+`send_once` only stops concurrent senders and records the attempt:
 
 1. It writes an `Intent` on the Node (for a purchase, on the NodeGroup) by compare-and-set. Of several workers that
    try at once, only the one whose write succeeds goes on.
 2. It calls the cloud, which passes on the intent's idempotency token if it supports tokens.
 3. It marks the intent as accepted, or as not sent if the cloud refused. With no answer, the intent stays as it is.
 
-A retry reads the intent and the cloud first. It sends again only if the cloud shows no effect of the earlier call and
-`is_intent_settling` is false. A worker that freezes between 1 and 2 for longer than that can still repeat a call.
+The guard against a repeat is in each CALLER, which must read the cloud first, and send only if the earlier call shows
+no effect there and `is_intent_settling` is false. A call can still be repeated if the cloud lists it later than that,
+or if a worker freezes between 1 and 2 for as long.
 """
 
 from collections.abc import Awaitable, Callable
@@ -30,7 +31,7 @@ IntentSwap = Callable[[Intent | None, Intent | None], Awaitable[bool]]
 async def send_once(
     deps: Dependencies, swap: IntentSwap, seen: Intent | None, intent: Intent, send: Callable[[], Awaitable[None]]
 ) -> None:
-    """Record `intent` in place of `seen`, the intent that the caller read, and call `send` only if that succeeds."""
+    """Record `intent` in place of `seen`, which the caller read, and call `send`. Do nothing if `seen` is outdated."""
     await deps.halt.require_not_halted()
     await deps.liveness.require_activity_current("The operation was cancelled before the call to the cloud was sent.")
     recorded = intent.model_copy(update={"attempt": uuid4().hex, "sent_at": datetime.now(UTC), "accepted": False})
@@ -39,11 +40,12 @@ async def send_once(
     try:
         await send()
     except DroverError as error:
-        if not (isinstance(error, CloudError) and error.may_have_succeeded):
-            # This attempt was refused, but an earlier one may still take effect, so its record is put back.
-            earlier = seen if seen and seen.deed is recorded.deed and seen.sent_at else None
-            unsent = {"attempt": recorded.attempt, "sent_at": earlier and earlier.sent_at}
-            await swap(recorded, (earlier or recorded).model_copy(update=unsent))
+        if isinstance(error, CloudError) and error.may_have_succeeded:
+            raise
+        if seen and seen.deed is recorded.deed and seen.sent_at:  # An earlier call may yet take effect, so restore it.
+            await swap(recorded, seen.model_copy(update={"attempt": recorded.attempt}))
+        else:
+            await swap(recorded, recorded.model_copy(update={"sent_at": None}))
         raise
     await swap(recorded, recorded.model_copy(update={"accepted": True}))
 
@@ -65,6 +67,7 @@ def is_intent_settling(intent: Intent | None, account: BaseAccount, *, may_be_qu
     """Return whether the call was sent so recently that the cloud may have accepted it without listing it yet."""
     if not (intent and intent.sent_at):
         return False
+    # `reboot_settle` is the longer of the two waits. It serves any call that the cloud may queue, not only a reboot.
     slow = may_be_queued or (intent.accepted and intent.deed is CloudAction.RELEASE)
     return datetime.now(UTC) < intent.sent_at + (account.reboot_settle if slow else account.settle)
 

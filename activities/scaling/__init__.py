@@ -1,4 +1,2 @@
 """The activities that scale, delete, hibernate and wake groups. Read `scale.py` and `resize_lock.py` first.
-
-`_provision_once` in `scale_up.py` buys machines exactly once, by recording an intent before it calls the cloud.
-"""
+`scale_up.py` says where machines are bought, and what guards against buying them twice."""

@@ -1,6 +1,7 @@
 """Provisions machines until a pool has its size, and takes the new nodes through the readiness gate.
 
-`_PoolScaler._provision_once` is the only place where Drover asks a cloud for more machines.
+An existing pool gets machines only in `_send_purchase`, and `earlier_purchase_may_land` guards against buying twice.
+A new pool's first `minNodes` come from `ensure_pool_ready`, which is safe to repeat because a pool's name is unique.
 """
 
 import asyncio
@@ -52,7 +53,7 @@ class ScaleUpActivities(Activities):
             group = await deps.groups.read(target.group)
             if group.status.sizing and (pool := await withdraw_open_requests(deps, group, target.operation)):
                 scaler = _PoolScaler(deps, group, scale_up)
-                return scaler.update_progress(scaler.balance_zones(group, pool).pool)
+                return scaler.update_progress(scaler.update_zone_progress(group, pool).pool)
         return scale_up.growth
 
 
@@ -76,19 +77,19 @@ class _PoolScaler:
 
     async def run(self) -> ScaleUpProgress:
         try:
-            return await self._poll_until_report()
+            return await self._provision_until_report()
         finally:
             for task in self._admissions.values():
                 task.cancel()
             await asyncio.gather(*self._admissions.values(), return_exceptions=True)
 
-    async def _poll_until_report(self) -> ScaleUpProgress:
+    async def _provision_until_report(self) -> ScaleUpProgress:
         scale_up, progress, reported = self._input, self._progress, self._input.growth
         report_after, report_by, pool = time.time() + min_report_interval(scale_up.number), math.inf, None
         while True:
             if time.time() >= self._next_poll:
                 group, pool = await self._read_pool()
-                balancer = self.balance_zones(group, pool)
+                balancer = self.update_zone_progress(group, pool)
                 pool, self._next_poll = balancer.pool, time.time() + self._poll_seconds
                 if progress.earlier is None:  # The workflow must learn which machines exist before any is bought.
                     return self.update_progress(pool)
@@ -113,7 +114,7 @@ class _PoolScaler:
         machines = [machine for machine in merged.live if machine_key(machine.provider_id) in watched]
         return group, replace(merged, machines=machines, size=len(machines))
 
-    def balance_zones(self, group: Group, pool: Pool) -> ZoneBalancer:
+    def update_zone_progress(self, group: Group, pool: Pool) -> ZoneBalancer:
         balancer = ZoneBalancer(self._deps, group, self._input, self._progress, pool)
         balancer.update_progress()
         return balancer
@@ -154,7 +155,7 @@ class _PoolScaler:
     async def _provision_or_withdraw(self, group: Group, balancer: ZoneBalancer) -> None:
         """Make the cloud call that the pool needs next, if it needs one."""
         account, progress, pool = self._account, self._progress, balancer.pool
-        intent = await self._pending_intent(group, balancer.pool_with_surplus)
+        intent = await self._clear_finished_intent(group, balancer.pool_with_surplus)
         if time.time() >= self._input.deadline.timestamp():
             return
         places, traits = await account.read(lambda provider: (provider.places(self._spec, pool), provider.traits))
@@ -168,23 +169,24 @@ class _PoolScaler:
         zone, next_size = balancer.next_request(size)
         if zone in policy.places:
             policy = replace(policy, places=[zone])
-        # The zone of an unfilled request is not known, so a request by zone waits until there is none.
-        waits = is_intent_settling(intent, account.settings) or bool(balancer.targets and pool.size > len(pool.live))
+        # `size` was compared with the pool that the cloud lists, which may not show a recent purchase yet.
+        earlier_purchase_may_land = is_intent_settling(intent, account.settings)
+        has_request_in_unknown_zone = balancer.targets and pool.size > len(pool.live)
         try:
             match planner.decide_next_action(progress, pool, size, policy, time.time()):
-                case ScaleUpAction.BUY if not waits:
+                case ScaleUpAction.BUY if not (earlier_purchase_may_land or has_request_in_unknown_zone):
                     next_size = (pool.size + 1 if traits.one_machine_per_call else next_size) + balancer.surplus_count
                     await balancer.raise_lock_target(next_size)
                     untried = planner.untried_places(progress, policy)
-                    await self._provision_once(intent, balancer.pool_with_surplus, next_size, untried, zone)
+                    await self._send_purchase(intent, balancer.pool_with_surplus, next_size, untried, zone)
                 case ScaleUpAction.WITHDRAW:
                     await account.write(lambda provider: provider.withdraw(balancer.pool_with_surplus, str(uuid4())))
             self._transient_error = ""
         except CloudError as error:
             self._handle_cloud_error(error, zone, policy)
 
-    async def _provision_once(self, seen: Intent | None, pool: Pool, size: int, places: list[str], zone: str) -> None:
-        """Record the intent on the group and then call the cloud, so that a retry does not buy the machines twice."""
+    async def _send_purchase(self, seen: Intent | None, pool: Pool, size: int, places: list[str], zone: str) -> None:
+        """Record the intent on the group and call the cloud. The caller has ruled out a repeat of an earlier call."""
         token = reusable_token(seen) or str(uuid4())
         intent = Intent(deed=CloudAction.BUY, operation=self._operation, token=token, expected_size=size)
 
@@ -196,7 +198,7 @@ class _PoolScaler:
 
         await send_once(self._deps, self._swap, seen, intent, lambda: self._account.write(call_cloud))
 
-    async def _pending_intent(self, group: Group, pool: Pool) -> Intent | None:
+    async def _clear_finished_intent(self, group: Group, pool: Pool) -> Intent | None:
         """Clear the group's intent unless it is a request that the pool does not show yet, and return what is left."""
         intent = group.status.intent
         finished = intent and (intent.deed is not CloudAction.BUY or pool.size >= intent.expected_size)

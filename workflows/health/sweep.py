@@ -1,9 +1,8 @@
-"""Checks every node that has an agent. The work is split into a few shards, so the history is short for any fleet."""
+"""Checks every node that has an agent, in a few shards to keep the history short. See docs/runbooks/check.md."""
 
 import asyncio
 import math
 from collections import Counter
-from itertools import islice
 from typing import Any
 
 from temporalio import workflow
@@ -12,7 +11,7 @@ from activities.health.checks import MAX_PROBLEMS_LISTED, HealthCheckActivities
 from drover.model.common.temporal_names import BY_MEMO, DRY_RUN_MEMO, GROUP_MEMO, HEALTH_SWEEP
 from drover.model.common.text import pluralise
 from drover.model.health.payloads import SweepRequest, SweepResult, SweepShardInput
-from drover.model.health.results import State
+from drover.model.health.results import State, state_rank
 from workflows.common.calls import run_activity
 from workflows.common.runbook import Runbook
 
@@ -29,7 +28,7 @@ class HealthSweep(Runbook):
             self.state.summary, self.state.group = f"Sweep {request.subject}", request.group
             workflow.upsert_memo({GROUP_MEMO: request.group, DRY_RUN_MEMO: request.dry_run, BY_MEMO: request.by})
 
-            # 1. Find the nodes that have an agent.
+            # 1. Find the nodes that have an agent, and wait for approval.
             scope = SweepShardInput(group=request.group)
             nodes = await run_activity(HealthCheckActivities.count_swept, scope, "Count the nodes with an agent")
             if request.require_approval and not request.dry_run:
@@ -51,19 +50,20 @@ async def _sweep_shard(request: SweepRequest, index: int, count: int) -> SweepRe
     return await run_activity(HealthCheckActivities.sweep, shard, f"Check shard {index + 1} of {count}")
 
 
+def _problems(shard: SweepResult) -> list[tuple[State, str]]:
+    """Pair each line with its node's state. A shard returns only its lines, worst first, and its count by state."""
+    states = sorted(Counter(shard.nodes).elements(), key=state_rank, reverse=True)
+    return list(zip(states, shard.troubles, strict=False))
+
+
 def _merge(shards: list[SweepResult], *, dry_run: bool) -> SweepResult:
     nodes = sum((Counter(shard.nodes) for shard in shards), Counter())
     counts = ", ".join(f"{nodes[state]} {state}" for state in reversed(State) if nodes[state])
-    # A shard lists its problems worst first, so its count of nodes in each state says which lines have that state.
-    unread = [(shard.nodes, iter(shard.troubles)) for shard in shards]
-    problems: list[str] = []
-    for state in reversed(State):
-        for count_by_state, lines in unread:
-            problems += islice(lines, count_by_state.get(state, 0))
+    problems = sorted((pair for shard in shards for pair in _problems(shard)), key=lambda pair: -state_rank(pair[0]))
     return SweepResult(
         message=f"Checked {pluralise(nodes.total(), 'node')}: {counts}." if nodes else "No node has an agent to ask.",
         dry_run=dry_run,
         nodes=nodes,
         changed=sum(shard.changed for shard in shards),
-        troubles=problems[:MAX_PROBLEMS_LISTED],
+        troubles=[line for _, line in problems[:MAX_PROBLEMS_LISTED]],
     )

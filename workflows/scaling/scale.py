@@ -26,33 +26,33 @@ class ScaleGroup(Runbook):
         with self.report_failures():
             request, progress = parse_run_input(ScaleRequest, ScaleDownProgress, arguments)
             self._request, self._progress = request, progress or ScaleDownProgress()
-            self._approved_machines: list[str] = []
+            self._previewed_machines: list[str] = []
             summary = f"Scale {request.group} to {request.count}"
             self._target = await self.find_group(request, summary, GroupLookup.RESIZE)
             return await self.preview_or_run(request, self._target, self._preview, self._scale)
 
     async def _scale(self) -> ScaleResult:
         request, progress, target = self._request, self._progress, self._target
-        only = request.only or self._approved_machines
+        only = request.only or self._previewed_machines
         # 1. Plan.
         first_plan = await self._plan(only, under_way=bool(progress.batches))
         if first_plan.would_strand_worker and not progress.batches:
             raise first_plan.refusal()
-        self.set_status("Planning")
         # 2. Lock the group's size, and plan again because the previous holder may have changed the pool.
-        async with ResizeSession(self, target, request.count, request.timeout, replaces=not request.only) as session:
+        self.set_status("Taking the resize lock")
+        async with ResizeSession(self, target, request.count, request.timeout, supersedes=not request.only) as resize:
             plan = await self._plan(only)
-            # 3. Provision if the group is too small.
+            # 3. Provision up to the target, `plan.count`. At the target, this only waits for unready nodes.
             if plan.size <= plan.count and not (progress.batches or request.only):
-                if (await session.scale_up(request.region)).size <= request.count:
-                    return _report_scale_up(plan, session.progress, first_plan.warnings)
-                plan = await self._plan(only)  # The cloud listed a request so late that it was sent twice.
-            # 4. Release if the group is too large.
+                if (await resize.scale_up(request.region)).size <= request.count:
+                    return _report_scale_up(plan, resize.progress, first_plan.warnings)
+                plan = await self._plan(only)  # A purchase was repeated, so step 4 releases the extra machines.
+            # 4. Release: withdraw the requests that the cloud has not filled, and then release batch after batch.
             if plan.unfilled:
-                await session.withdraw()
-            while plan.release:
+                await resize.withdraw()
+            while plan.release:  # The next batch of machines.
                 await self._release_batch(plan)
-                if history_is_long() and not self._approved_machines:  # A new run would forget the approved machines.
+                if history_is_long() and not self._previewed_machines:  # A new run would forget the previewed ones.
                     workflow.continue_as_new(args=[request.as_approved(target.by), progress], memo=workflow.memo())
                 plan = await self._plan(only)
             # 5. Report.
@@ -60,8 +60,8 @@ class ScaleGroup(Runbook):
 
     async def _preview(self) -> ScaleResult:
         plan = await self._plan(self._request.only, under_way=False)
-        if len(plan.release) == plan.size - plan.count:  # Once these are approved, no other machine is released.
-            self._approved_machines = [candidate.machine for candidate in plan.release]
+        if len(plan.release) == plan.size - plan.count:  # After an approval, only these machines are released.
+            self._previewed_machines = [candidate.machine for candidate in plan.release]
         return ScaleResult.preview(plan)
 
     async def _plan(self, only: list[str], *, under_way: bool = True) -> ScalePlan:

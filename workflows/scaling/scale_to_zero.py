@@ -112,7 +112,7 @@ class ScaleToZero:
             name, size = group_plan.group, group_plan.size - group_plan.going
             self._runbook.set_status("Planning", [f"whatever else is resizing {name} stops"])
             target = self.progress.errand.target_for(name)
-            session = ResizeSession(self._runbook, target, size, self._request.timeout, self._why, replaces=True)
+            session = ResizeSession(self._runbook, target, size, self._request.timeout, self._why, supersedes=True)
             self._sessions[name] = await locks.enter_async_context(session)
         return bool(unlocked)
 

@@ -54,7 +54,7 @@ class WakeGroups(Runbook):
         """Provision the group's nodes and only then resume its jobs, so that no job starts on too few nodes."""
         request, result, target = self._request, self._result, self._targets.target_for(plan.group)
         if plan.buys:
-            session = ResizeSession(self, target, plan.wakes_to, request.timeout, "Waking", replaces=True)
+            session = ResizeSession(self, target, plan.wakes_to, request.timeout, "Waking", supersedes=True)
             try:
                 async with session:
                     await session.scale_up()
