@@ -36,7 +36,7 @@ class AlertActivities(Activities):
         return routed
 
     @activity.defn(name="run_errands")
-    async def run_errands(self, follow_ups: FollowUps) -> None:
+    async def run_follow_ups(self, follow_ups: FollowUps) -> None:
         """Send the notifications and start the operations. In a storm, cordoning more nodes comes first."""
         yield_until = time.monotonic() + _LONGEST_YIELD_SECONDS
         for message in follow_ups.messages:

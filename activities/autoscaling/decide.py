@@ -22,7 +22,7 @@ _MAX_REQUESTS = 100
 
 class AutoscaleActivities(Activities):
     @activity.defn(name="decide_purchases")
-    async def decide_purchases(self, operation: Operation) -> list[ProvisionRequest]:
+    async def decide_and_record(self, operation: Operation) -> list[ProvisionRequest]:
         """Decide and record. The workflow's fixed id makes decisions run one at a time, so each sees those before."""
         deps = self._deps
         operation = deps.liveness.with_namespace_id(operation)

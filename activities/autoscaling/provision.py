@@ -27,7 +27,7 @@ _MAX_GIVEN_UP = 1000
 
 class ProvisionActivities(Activities):
     @activity.defn(name="size_purchase")
-    async def size_purchase(self, request: ProvisionInput) -> payloads.ProvisionSize:
+    async def set_lock_target(self, request: ProvisionInput) -> payloads.ProvisionSize:
         """Set the resize lock's target. Unrequested machines that are already booting are used before any is bought."""
         deps, target, item = self._deps, request.target, request.lot
         with limit_retries(after=deps.settings.give_up_after):
@@ -58,7 +58,7 @@ class ProvisionActivities(Activities):
             return payloads.ProvisionSize(size=len(earlier) + nodes, nodes=nodes, earlier=earlier)
 
     @activity.defn(name="note_purchase")
-    async def note_purchase(self, update: ProvisionUpdateInput) -> ProvisionedMachines:
+    async def record_machines(self, update: ProvisionUpdateInput) -> ProvisionedMachines:
         """Record the request's machines. Those that have gone are dropped, so that their pods get new ones."""
         deps, item = self._deps, update.lot
         with limit_retries(after=deps.settings.give_up_after):
@@ -81,7 +81,7 @@ class ProvisionActivities(Activities):
         return result
 
     @activity.defn(name="end_purchase")
-    async def end_purchase(self, request: ProvisionInput) -> None:
+    async def close_request(self, request: ProvisionInput) -> None:
         await close_provision_record(self._deps, GroupRef(name=request.lot.owner), request.target.operation.workflow_id)
 
     def _require_still_wanted(self, request: ProvisionInput, group: Group, owner: Group) -> None:

@@ -19,7 +19,7 @@ from drover.plan.recovery.takeover import lost_namespace_error
 
 class NodeBudgetActivities(Activities):
     @activity.defn(name="check_queue")
-    async def check_queue(self, drain: DrainInput) -> list[str]:
+    async def try_take_slot(self, drain: DrainInput) -> list[str]:
         """Return why the drain is still queued, or nothing once it should ask for admission again."""
         deps = self._deps
         node = await deps.nodes.read(drain.target.node)

@@ -1,4 +1,4 @@
-"""Sends notifications: `tell` starts a `Notify` workflow, which runs `deliver` for each webhook."""
+"""Sends notifications: `send_message` starts a `Notify` workflow, which runs `deliver` for each webhook."""
 
 import structlog
 from temporalio import activity
@@ -18,7 +18,7 @@ class NotificationActivities:
         self._endpoints = {webhook.name: WebhookEndpoint.of(webhook) for webhook in deps.settings.webhooks}
 
     @activity.defn(name="tell")
-    async def tell(self, message: Message) -> None:
+    async def send_message(self, message: Message) -> None:
         """Send the message. It links to the calling workflow, unless it names another."""
         message.workflow_id = message.workflow_id or activity.info().workflow_id or ""
         await self._notifier.notify(message)

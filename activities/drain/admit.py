@@ -95,7 +95,7 @@ class DrainAdmissionActivities(Activities):
             return AdmissionResult(queued=queued) if queued else AdmissionResult(plan=plan)
 
     @activity.defn(name="await_turn")
-    async def await_turn(self, drain: DrainInput) -> None:
+    async def await_free_node(self, drain: DrainInput) -> None:
         """Wait until no other operation uses the node, or until the deadline."""
         deps, target = self._deps, drain.target
         async with aclosing(deps.cache.changes([node_topic(target.node.name)])) as changes:

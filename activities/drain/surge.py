@@ -14,7 +14,7 @@ from drover.model.nodes.record import NodeRecord, NodeRef, Surge
 
 class SurgeActivities(Activities):
     @activity.defn(name="note_surge")
-    async def note_surge(self, note: RecordSurgeInput) -> Surge:
+    async def record_surge(self, note: RecordSurgeInput) -> Surge:
         target, bought = note.target, await self._deps.nodes.read_by_name(note.bought)
         surge = Surge(node=bought.ref, group=target.node.group, at=datetime.now(UTC))
         entry = target.history_entry(f"surged-{surge.node.uid}", "surged", f"Bought {note.bought} for its work", now())

@@ -34,7 +34,7 @@ class GroupActivities(Activities):
         return GroupTarget(operation=operation, group=group.ref, revision=group_revision(group))
 
     @activity.defn(name="note_on_group")
-    async def note_on_group(self, note: GroupHistoryInput) -> None:
+    async def record_and_unlock(self, note: GroupHistoryInput) -> None:
         """Add an entry to the group's history, which outlives Temporal's, and release the operation's resize lock."""
         target = note.target
 

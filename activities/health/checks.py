@@ -68,7 +68,7 @@ class HealthCheckActivities(Activities):
         return NodeHealth(**dict(node_result(node, message, dry_run=check.dry_run)), state=state, results=results)
 
     @activity.defn(name="count_swept")
-    async def count_swept(self, shard: SweepShardInput) -> int:
+    async def count_nodes_with_agent(self, shard: SweepShardInput) -> int:
         deps = self._deps
         with limit_retries():
             deps.cache.require_current()

@@ -23,7 +23,7 @@ _NOT_PASSING = (State.FAILED, State.UNKNOWN)
 
 class ReadinessGateActivities(Activities):
     @activity.defn(name="pass_gate")
-    async def pass_gate(self, gate: ReadinessGateInput) -> ReadinessResult:
+    async def poll_gate(self, gate: ReadinessGateInput) -> ReadinessResult:
         """Poll until the node has passed or failed, or until there is new progress to report."""
         deps, operation, grace = self._deps, gate.target.operation, gate.failed_within
         report_after = time.time() + min_report_interval(gate.number)
@@ -40,7 +40,7 @@ class ReadinessGateActivities(Activities):
                 await asyncio.sleep(_POLL_SECONDS)
 
     @activity.defn(name="leave_gate")
-    async def leave_gate(self, gate: ReadinessGateInput) -> None:
+    async def remove_validation_pod(self, gate: ReadinessGateInput) -> None:
         await self._deps.validation_pods.remove(gate.target.node.uid)
 
 

@@ -22,7 +22,7 @@ from drover.plan.recovery.restore_group import pools_by_label, spec_matching_poo
 
 class RestoreGroupActivities(Activities):
     @activity.defn(name="take_back_group")
-    async def take_back_group(self, proposal: PlanGroupInput) -> None:
+    async def restore_group(self, proposal: PlanGroupInput) -> None:
         """Recreate the NodeGroup and its child groups as they were. Nothing is changed in the cloud."""
         deps, name = self._deps, proposal.target.group.name
         with limit_retries(after=deps.settings.give_up_after):

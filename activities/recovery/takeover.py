@@ -23,7 +23,7 @@ _MAX_MARKS_REPORTED = 10
 
 class RecoveryActivities(Activities):
     @activity.defn(name="plan_recovery")
-    async def plan_recovery(self, request: RecoverRequest) -> RecoverResult:
+    async def prepare_recovery(self, request: RecoverRequest) -> RecoverResult:
         """Find other namespaces' marks and hold a roll call. Outside a dry run, first reinstall deleted objects."""
         deps, client = self._deps, self._deps.cache.client
         await deps.liveness.require_same_namespace()

@@ -64,7 +64,7 @@ class RecallActivities(Activities):
         return RecallSnapshot(stage=node.record.stage, recall=node.record.recall)
 
     @activity.defn(name="review_recall")
-    async def review_recall(self, request: NodeInput) -> RecallSnapshot:
+    async def reconcile_recall(self, request: NodeInput) -> RecallSnapshot:
         """Make a drained node Ready to Repair, restore a lifted hold, notify of progress, and return the state."""
         deps, target = self._deps, request.target
         deps.cache.require_current()
@@ -108,7 +108,7 @@ class RecallActivities(Activities):
         return pods_on_failed_gpus(deps.fleet, node, faults, cards)
 
     @activity.defn(name="keep_vigil")
-    async def keep_vigil(self, watch: RecallWatchInput) -> None:
+    async def notify_and_watch(self, watch: RecallWatchInput) -> None:
         """Record and notify of the drain's blockers, and then wait until the recall has something new to do."""
         deps, ref = self._deps, watch.target.node
         await _notify_blockers(deps, await deps.nodes.edit(ref, lambda _, record: _note_blockers(watch, record)), watch)

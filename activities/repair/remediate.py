@@ -25,7 +25,7 @@ _NO_SUCH_RECALL = RemediationDecision(next=NextAction.WAIT, why="someone has tak
 
 class RemediationActivities(Activities):
     @activity.defn(name="advise")
-    async def advise(self, request: DecisionInput) -> RemediationDecision:
+    async def choose_and_record_remedy(self, request: DecisionInput) -> RemediationDecision:
         """Choose the next step and record it on the Node before it is taken, or hand over to a person and notify."""
         deps, target, decision = self._deps, request.target, _NO_SUCH_RECALL
         deps.cache.require_current()
@@ -62,7 +62,7 @@ class RemediationActivities(Activities):
         await GpuReset(deps, remediation, node, sorted({card.uuid if card else gpu for card, gpu in found})).run()
 
     @activity.defn(name="check_successor")
-    async def check_successor(self, remediation: RemediationInput) -> None:
+    async def check_replacement(self, remediation: RemediationInput) -> None:
         surge = remediation.advice.successor
         assert surge
         try:
@@ -75,7 +75,7 @@ class RemediationActivities(Activities):
             raise DroverError(Code.MACHINES_NOT_READY, f"The replacement node {node.name} is not in production.")
 
     @activity.defn(name="end_treatment")
-    async def end_treatment(self, remediation: RemediationInput) -> None:
+    async def record_outcome(self, remediation: RemediationInput) -> None:
         target, key, decision, failure = remediation.target, remediation.key, remediation.advice, remediation.failure
 
         def end(node: Node, record: NodeRecord) -> None:

@@ -83,7 +83,7 @@ class RolloutActivities(Activities):
                 await clean_up_resize_lock(deps, await deps.groups.read(target.group))
 
     @activity.defn(name="plan_next_wave")
-    async def plan_next_wave(self, request: payloads.PlanWaveInput) -> payloads.RolloutWave:
+    async def begin_next_wave(self, request: payloads.PlanWaveInput) -> payloads.RolloutWave:
         """Bring the nodes' labels and taints up to date, plan the next wave, and record its pairs of machines."""
         deps, target, wave = self._deps, request.target, payloads.RolloutWave(left=0)
         with limit_retries(after=deps.settings.give_up_after):
@@ -110,7 +110,7 @@ class RolloutActivities(Activities):
             return wave
 
     @activity.defn(name="note_successors")
-    async def note_successors(self, bought: payloads.ReplacementsInput) -> None:
+    async def record_replacements(self, bought: payloads.ReplacementsInput) -> None:
         """Record which new machine replaces which old one, and which new machines have not passed their checks."""
         new = [machine.id for machine in bought.machines if machine.id not in bought.awaited]
         ready = {machine.id for machine in bought.machines if machine.state is Arrival.READY}
@@ -128,7 +128,7 @@ class RolloutActivities(Activities):
                 await self._deps.validation_pods.remove(node.uid)
 
     @activity.defn(name="note_vacancies")
-    async def note_vacancies(self, first: payloads.ReleaseFirstInput) -> None:
+    async def record_unreplaced(self, first: payloads.ReleaseFirstInput) -> None:
         """Record machines before they are released unreplaced, so that the group always knows how many it lacks."""
         await self._edit_record(first.target, lambda record: setattr(record, "vacancies", first.machines))
 

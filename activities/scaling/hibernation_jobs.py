@@ -49,7 +49,7 @@ class JobSuspensionActivities(Activities):
         return result
 
     @activity.defn(name="await_finishing")
-    async def await_finishing(self, to_zero: ScaleToZeroInput) -> None:
+    async def await_finished_job(self, to_zero: ScaleToZeroInput) -> None:
         """Wait until one of the jobs that are left to finish has finished, or has run out of time."""
         deps = self._deps
         with limit_retries(after=deps.settings.give_up_after + deps.settings.moves.longest_wait):

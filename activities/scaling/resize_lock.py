@@ -28,7 +28,7 @@ _TICK_SECONDS = 0.2
 
 class ResizeLockActivities(Activities):
     @activity.defn(name="take_turn")
-    async def take_turn(self, request: ResizeLockInput) -> int:
+    async def acquire_lock(self, request: ResizeLockInput) -> int:
         """Take the resize lock, wait for any operation that this supersedes to end, and return the target size."""
         deps, target = self._deps, request.target
         with limit_retries(request.deadline):
@@ -49,7 +49,7 @@ class ResizeLockActivities(Activities):
                 await wait_to_retry_lock(group, request.deadline)
 
     @activity.defn(name="await_replacement")
-    async def await_replacement(self, watch: GroupInput) -> Blocker:
+    async def await_lock_loss(self, watch: GroupInput) -> Blocker:
         """Wait until the operation has lost the resize lock, usually to a newer target, and return why."""
         deps, target = self._deps, watch.target
         seen: Group | None = None

@@ -69,7 +69,7 @@ class ScaleActivities(Activities):
             return plan
 
     @activity.defn(name="release_stray")
-    async def release_stray(self, release: ReleaseUnjoinedInput) -> None:
+    async def release_unjoined(self, release: ReleaseUnjoinedInput) -> None:
         """Release a machine that never joined the cluster, and so has no Node to drain or to protect."""
         deps, target = self._deps, release.target
         swap = group_intent_swap(deps, target.group, lambda group: require_resize_lock(group, target.operation))

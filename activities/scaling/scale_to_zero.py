@@ -24,7 +24,7 @@ from drover.plan.scaling.scale_to_zero import ScaleToZeroPlanner, is_held_by
 
 class ScaleToZeroActivities(Activities):
     @activity.defn(name="prepare_round")
-    async def prepare_round(self, to_zero: ScaleToZeroInput) -> VacatingPlan:
+    async def plan_and_hold(self, to_zero: ScaleToZeroInput) -> VacatingPlan:
         """Plan, and hold every node to be released so that no pod moves twice. A blocked delete holds none."""
         deps, targets = self._deps, to_zero.errand
 

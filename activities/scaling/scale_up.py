@@ -40,13 +40,13 @@ _MACHINES_PER_SECOND = 5000  # slows down the counting of a large pool's nodes
 
 class ScaleUpActivities(Activities):
     @activity.defn(name="grow_pool")
-    async def grow_pool(self, scale_up: ScaleUpInput) -> ScaleUpProgress:
+    async def scale_up_pool(self, scale_up: ScaleUpInput) -> ScaleUpProgress:
         """Scale up until the pool is complete, the deadline has passed, or there is a new status to report."""
         with limit_retries(scale_up.deadline):
             return await _PoolScaler(self._deps, await self._deps.groups.read(scale_up.target.group), scale_up).run()
 
     @activity.defn(name="stop_growing")
-    async def stop_growing(self, scale_up: ScaleUpInput) -> ScaleUpProgress:
+    async def withdraw_requests(self, scale_up: ScaleUpInput) -> ScaleUpProgress:
         """Withdraw the requests that the cloud has not filled, and return the final progress."""
         deps, target = self._deps, scale_up.target
         with limit_retries(after=deps.settings.give_up_after):

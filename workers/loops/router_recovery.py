@@ -50,7 +50,7 @@ class RouterRecovery:
         if not progress:
             return False
         follow_ups = unfinished.follow_ups
-        await AlertActivities(self._deps).run_errands(follow_ups)
+        await AlertActivities(self._deps).run_follow_ups(follow_ups)
         await self._records.advance(run_id, closed_at, done=True)
         log.warning("took over from an ended router", run_id=run_id, alerts=len(alerts), follow_ups=len(follow_ups))
         return True

@@ -122,7 +122,7 @@ class AlertRouter:
         batch = FollowUps(starts=pending.starts[:limit], messages=pending.messages[:limit])
         summary = f"Start {pluralise(len(batch.starts), 'operation')}, send {pluralise(len(batch.messages), 'message')}"
         try:
-            await run_activity(AlertActivities.run_errands, batch, summary)
+            await run_activity(AlertActivities.run_follow_ups, batch, summary)
         except DroverError as error:  # The follow-ups stay pending, and are retried.
             self._last_error = error.cause
             await workflow.sleep(_LONGEST_PAUSE)

@@ -19,7 +19,7 @@ class Autoscale(StatusWorkflow):
     @workflow.run
     async def run(self, *_: Any) -> Result:
         with self.report_failures():
-            decide = AutoscaleActivities.decide_purchases
+            decide = AutoscaleActivities.decide_and_record
             requests = await run_shielded(decide, current_operation(), "Decide what to buy")
             for request in requests:
                 await workflow.start_child_workflow(

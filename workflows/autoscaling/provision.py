@@ -103,7 +103,7 @@ class BuyNodes(Runbook):
         self.set_status("Waiting for the group's resize lock")
         try:
             async with ResizeSession(self, self._target(item), item.size, request.timeout, why=request.why) as session:
-                sized = await run_activity(ProvisionActivities.size_purchase, self._input(item), "Read the pool")
+                sized = await run_activity(ProvisionActivities.set_lock_target, self._input(item), "Read the pool")
                 try:
                     await session.request_machines(sized, item.zone)
                 except DroverError as error:
@@ -122,7 +122,7 @@ class BuyNodes(Runbook):
         try:
             while not watch.growth.done and workflow.now() < watch.deadline:
                 summary = watch.growth.summary or "Watch the new machines"
-                watch.growth = await run_activity(ScaleUpActivities.grow_pool, watch, summary)
+                watch.growth = await run_activity(ScaleUpActivities.scale_up_pool, watch, summary)
                 watch.number += 1
                 self.set_status(watch.growth.summary, watch.growth.waiting_for)
                 if watch.growth.size < watch.size:  # A machine has gone.
@@ -193,11 +193,11 @@ class BuyNodes(Runbook):
     ) -> ProvisionedMachines:
         fields = dict(self._input(item))
         update = payloads.ProvisionUpdateInput(**fields, earlier=earlier, failure=failure, unwanted=unwanted)
-        return await run_shielded(ProvisionActivities.note_purchase, update, "Update the node request's record")
+        return await run_shielded(ProvisionActivities.record_machines, update, "Update the node request's record")
 
     async def _close_records(self) -> None:
         for item in {item.owner: item for item in self._request.lots}.values():
-            await run_shielded(ProvisionActivities.end_purchase, self._input(item), "Close the node request")
+            await run_shielded(ProvisionActivities.close_request, self._input(item), "Close the node request")
 
     def _input(self, item: ProvisionItem) -> payloads.ProvisionInput:
         return payloads.ProvisionInput(target=self._target(item), lot=item, job=self._request.job)

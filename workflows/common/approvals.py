@@ -69,7 +69,7 @@ class ApprovalWorkflow(StatusWorkflow):
         until = f", by {deadline:%Y-%m-%d %H:%M} UTC" if deadline else ""
         self.set_status("Waiting for approval", [f"`drover approve {info.workflow_id}`, or `drover deny`{until}"])
         try:
-            await run_abandonable(NotificationActivities.tell, self._approval_message(), "Ask for approval")
+            await run_abandonable(NotificationActivities.send_message, self._approval_message(), "Ask for approval")
             if not self._approval_expired():
                 with suppress(TimeoutError):
                     timeout = deadline - workflow.now() if deadline else None

@@ -149,7 +149,7 @@ class Runbook(ApprovalWorkflow):
         message = Message(
             key=key, topic=topic, at=now, title=title, cause=cause.strip(), way_out=way_out, node=node, group=group
         )
-        await calls.run_shielded(NotificationActivities.tell, message, "Send a notification")
+        await calls.run_shielded(NotificationActivities.send_message, message, "Send a notification")
 
     async def await_plan_approval(self, request: OperationRequest, target: OperationContext, plan: Replan) -> None:
         """Wait for approval, and add the approver to `target.by` so that history entries name them."""

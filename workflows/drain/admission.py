@@ -68,7 +68,7 @@ class DrainAdmission:
                 self._runbook.set_status("Queued", waiting_for)
                 await self._runbook.await_wake_signal(pause)
                 pause = min(pause * 2, _SLOWEST_POLL)
-                waiting_for = await run_activity(NodeBudgetActivities.check_queue, self._drain, "Check for a free slot")
+                waiting_for = await run_activity(NodeBudgetActivities.try_take_slot, self._drain, "Ask for a free slot")
             await self.admit()
 
     async def _admit_when_node_is_free(self) -> AdmissionResult:
@@ -89,7 +89,7 @@ class DrainAdmission:
             cause = f"{self._node} was still in use by {other} at the deadline."
             raise DroverError(Code.NODE_BUSY, cause, "`drover ops` shows what that operation is waiting for.")
         self._runbook.set_status("Waiting for another operation", [f"{other} is using {self._node}"])
-        await run_abandonable(DrainAdmissionActivities.await_turn, self._drain, f"Wait for {other}")
+        await run_abandonable(DrainAdmissionActivities.await_free_node, self._drain, f"Wait for {other}")
 
     async def _await_window(self, opens: datetime) -> None:
         await self._release_claim("The maintenance window closed")

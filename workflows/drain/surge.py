@@ -46,7 +46,7 @@ async def provision_surge_node(runbook: Runbook, target: NodeTarget, timeout: ti
 
 async def _record(target: NodeTarget, progress: ScaleUpProgress) -> Surge:
     note = RecordSurgeInput(target=target, bought=progress.bought[0].node)
-    return await run_shielded(SurgeActivities.note_surge, note, f"Record that {note.bought} was bought")
+    return await run_shielded(SurgeActivities.record_surge, note, f"Record that {note.bought} was bought")
 
 
 async def release_surge_node(target: NodeTarget, surge: Surge | None) -> str:

@@ -74,7 +74,7 @@ class ApplyGroup(Runbook):
     async def _restore_and_apply(self, plan: GroupPlan) -> ApplyResult:
         """Record the group as it was before its NodeGroup was deleted, and then apply the manifest to it."""
         proposal = PlanGroupInput(target=self._target, spec=self._request.spec)
-        await run_activity(RestoreGroupActivities.take_back_group, proposal, "Record the NodeGroup as it was")
+        await run_activity(RestoreGroupActivities.restore_group, proposal, "Record the NodeGroup as it was")
         result = await self._apply()
         message = ApplyResult.describe_restore(plan, "took", result.message)
         warnings = list(dict.fromkeys(plan.warnings + result.warnings))

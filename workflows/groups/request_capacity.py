@@ -30,7 +30,7 @@ class RequestCapacity(Runbook):
 
             async def record(action: str, detail: str, by: str | None = None) -> None:
                 entry = GroupHistoryInput(target=target, action=f"capacity-{action}", detail=printable(detail), by=by)
-                await run_shielded(GroupActivities.note_on_group, entry, f"Record that it is {action}")
+                await run_shielded(GroupActivities.record_and_unlock, entry, f"Record that it is {action}")
 
             await record("requested", f"{wanted}: {request.comment}")
             attached = [f"Attached: {file.name} ({len(file.data):,} bytes)" for file in request.attachments]

@@ -31,13 +31,13 @@ async def run_readiness_gate(
     while True:
         runbook.set_status("Checking its health", gate.waiting_for)
         try:
-            result = await run_activity(ReadinessGateActivities.pass_gate, gate, "Run the checks and validation pod")
+            result = await run_activity(ReadinessGateActivities.poll_gate, gate, "Run the checks and validation pod")
         except (DroverError, asyncio.CancelledError):
-            await run_shielded(ReadinessGateActivities.leave_gate, gate, "Remove its validation pod")
+            await run_shielded(ReadinessGateActivities.remove_validation_pod, gate, "Remove its validation pod")
             raise
         gate.waiting_for, gate.number = result.waiting_for, gate.number + 1
         if not result.waiting_for:
             break
     if result.validated:
-        await run_shielded(ReadinessGateActivities.leave_gate, gate, "Remove its validation pod")
+        await run_shielded(ReadinessGateActivities.remove_validation_pod, gate, "Remove its validation pod")
     return result

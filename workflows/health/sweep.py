@@ -30,7 +30,7 @@ class HealthSweep(Runbook):
 
             # 1. Find the nodes that have an agent, and wait for approval.
             scope = SweepShardInput(group=request.group)
-            nodes = await run_activity(HealthCheckActivities.count_swept, scope, "Count the nodes with an agent")
+            nodes = await run_activity(HealthCheckActivities.count_nodes_with_agent, scope, "Count nodes with an agent")
             if request.require_approval and not request.dry_run:
                 await self.await_approval(request, [f"The checks of {pluralise(nodes, 'node')} would run."])
 

@@ -29,7 +29,7 @@ class Recover(Runbook):
         self.set_status("Planning", ["an answer from any other Drover whose marks are on the cluster"])
         request = self._request.model_copy(update={"dry_run": dry_run})
         summary = "Find the marks of other Temporal namespaces, and check whether their workers are running"
-        result = await run_activity(RecoveryActivities.plan_recovery, request, summary)
+        result = await run_activity(RecoveryActivities.prepare_recovery, request, summary)
         self._context.revision = fingerprint(" ".join(result.taken_namespace_ids))
         return result
 

@@ -55,7 +55,7 @@ class RemediationRound:
 
     async def _choose_and_record(self) -> RemediationDecision:
         request = payloads.DecisionInput(target=self._target, key=self._key, rules=self._rules, gate=self.readiness)
-        return await run_activity(RemediationActivities.advise, request, "Choose the next step")
+        return await run_activity(RemediationActivities.choose_and_record_remedy, request, "Choose the next step")
 
     async def _remediate(self, decision: RemediationDecision) -> None:
         remediation = RemediationInput(target=self._target, key=self._key, advice=decision)
@@ -78,14 +78,14 @@ class RemediationRound:
             if error.code in _NOT_THE_MACHINES_FAULT:
                 raise
             remediation.failure = Blocker.from_error(error)
-        await run_shielded(RemediationActivities.end_treatment, remediation, f"Record the {decision.remedy}")
+        await run_shielded(RemediationActivities.record_outcome, remediation, f"Record the {decision.remedy}")
 
     async def _replace(self, remediation: RemediationInput) -> None:
         """Provision a replacement node, and release the old machine only once the new one is in production."""
         decision = remediation.advice
         if not decision.successor:
             decision.successor = await provision_surge_node(self._runbook, self._target, self._rules.timeout)
-        await run_activity(RemediationActivities.check_successor, remediation, "Check the replacement node")
+        await run_activity(RemediationActivities.check_replacement, remediation, "Check the replacement node")
         replacement = decision.successor.node.name
         await self._run_child(RELEASE_NODE, "Release", ReleaseRequest, f"Replaced by {replacement}. {decision.why}")
         self.replaced_by = replacement

@@ -115,7 +115,7 @@ class RecallNode(RecallHandlers):
         watch = RecallWatchInput(target=self._target, stage=self._stage, until=until, gist=snapshot.gist)
         if snapshot.hindrance:
             self.set_status("The automatic repair is waiting", [snapshot.hindrance])
-            await run_abandonable(RecallActivities.keep_vigil, watch, f"Wait: {snapshot.hindrance}")
+            await run_abandonable(RecallActivities.notify_and_watch, watch, f"Wait: {snapshot.hindrance}")
             return
         match self._stage:
             case Stage.RECALLED if automatic and snapshot.dead:  # Its pods cannot stop, so it is rebooted undrained.
@@ -184,20 +184,20 @@ class RecallNode(RecallHandlers):
         finally:
             self._work, self.state.emptied = _Work.WAITING, self._drain.progress.emptied
         if retry:
-            self.state.blockers = retry.watch.blockers
+            self.state.blockers = blockers = retry.watch.blockers
             self.set_status(retry.status, retry.waiting_for)
-            await run_abandonable(RecallActivities.keep_vigil, retry.watch, f"Blocked: {self.state.blockers[0].cause}")
+            await run_abandonable(RecallActivities.notify_and_watch, retry.watch, f"Blocked: {blockers[0].cause}")
 
     async def _wait_until_empty(self, watch: RecallWatchInput) -> None:
         remaining = self._snapshot.occupied_by
         self.set_status("Waiting for the node to empty", [f"{name} is still there" for name in remaining])
         watch = watch.model_copy(update={"occupied_by": remaining})
-        await run_abandonable(RecallActivities.keep_vigil, watch, "Wait for the node to empty")
+        await run_abandonable(RecallActivities.notify_and_watch, watch, "Wait for the node to empty")
 
     async def _wait_for_person(self, watch: RecallWatchInput) -> None:
         why, summary = self.state.needs_person, f"{self._stage.display_name}: waiting for a person"
         self.set_status(f"Waiting for a person. {describe_stage_moves(self._node, self._stage)}", [why] if why else [])
-        await run_abandonable(RecallActivities.keep_vigil, watch, summary, _IDLE_HEARTBEAT)
+        await run_abandonable(RecallActivities.notify_and_watch, watch, summary, _IDLE_HEARTBEAT)
 
     async def _start_automatic_repair(self) -> None:
         workflow.uuid4()  # Do not remove: replaying an older history needs this call, as every later key depends on it.
@@ -318,7 +318,7 @@ class RecallNode(RecallHandlers):
 
     async def _reconcile_stage(self) -> None:
         node = NodeInput(target=self._target)
-        self._store(await run_activity(RecallActivities.review_recall, node, "Update the node's stage"))
+        self._store(await run_activity(RecallActivities.reconcile_recall, node, "Update the node's stage"))
 
     def _store(self, snapshot: RecallSnapshot) -> None:
         state, recall = self.state, snapshot.recall

@@ -69,7 +69,7 @@ class ReplacementProvisioner:
             target=self._target, buy_for=wave.buy_for, awaited=wave.awaited, machines=machines, failed=list(failed)
         )
         with suppress(DroverError):  # The group has been deleted.
-            await run_shielded(RolloutActivities.note_successors, replacements, "Record the replacements")
+            await run_shielded(RolloutActivities.record_replacements, replacements, "Record the replacements")
 
     async def _handle_shortage(self, scale_up: ScaleUpProgress, error: DroverError) -> bool:
         """Use the replacements that exist, or else release old nodes first once that is approved."""
@@ -83,7 +83,7 @@ class ReplacementProvisioner:
         if progress.releases_first:
             progress.back_to = ""
             first = ReleaseFirstInput(target=self._target, machines=[old.machine for old in self._old])
-            await run_activity(RolloutActivities.note_vacancies, first, "Record the nodes that are released first")
+            await run_activity(RolloutActivities.record_unreplaced, first, "Record the nodes that are released first")
             await release_wave(self._runbook, self._request, progress, wave, self._old)
         else:
             shortage = DroverError(error.code, f"No replacement could be bought. {why}", error.way_out)

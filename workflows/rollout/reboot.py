@@ -114,4 +114,4 @@ class RebootGroup(Runbook):
     async def _record(self, action: str, detail: str) -> None:
         with suppress(DroverError):  # The group has been deleted.
             entry = GroupHistoryInput(target=self._target, action=action, detail=detail)
-            await run_shielded(GroupActivities.note_on_group, entry, "Record it in the group's history")
+            await run_shielded(GroupActivities.record_and_unlock, entry, "Record it in the group's history")

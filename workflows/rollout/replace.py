@@ -79,7 +79,7 @@ class Rollout:
             limits = payloads.PlanWaveInput(
                 target=self._target, allow=request.allow, urgent=request.urgent, skip=progress.skip, buys=may_buy
             )
-            wave = await run_activity(RolloutActivities.plan_next_wave, limits, "Choose the next nodes")
+            wave = await run_activity(RolloutActivities.begin_next_wave, limits, "Choose the next nodes")
             may_buy = True
             if wave.window_opens:
                 await runbook.await_maintenance_window(wave.window_opens)

@@ -35,7 +35,7 @@ class DeleteGroup(Runbook):
 
     async def _delete(self) -> DeleteResult:
         progress, group, removed = self._progress, self._request.group, []
-        plan = await self._to_zero.plan_within_window(self._plan_or_refuse) or DeletePlan()
+        plan = await self._to_zero.await_window_and_plan(self._plan_or_refuse) or DeletePlan()
         if plan.done:
             return DeleteResult(group=group, size=0, message=f"Group {group} has been deleted already.")
         async with rollback_on_failure(best_effort(self._undo)):

@@ -38,7 +38,7 @@ class HibernateGroups(Runbook):
     async def _hibernate(self) -> HibernateResult:
         progress = self._progress
         # 1. Plan, and wait for the maintenance window.
-        plan = await self._to_zero.plan_within_window(self._plan)
+        plan = await self._to_zero.await_window_and_plan(self._plan)
         async with rollback_on_failure(best_effort(self._undo)):
             # 2. Record each group's size and zones.
             raise_if_cancelled()
@@ -71,7 +71,7 @@ class HibernateGroups(Runbook):
             group.release = [machine for machine in group.release if not (machine.node and machine.name in busy)]
         if busy and not any(group.release for group in plan.groups):
             self.set_status("Leaving jobs to finish", result.finishing)
-            await run_abandonable(JobSuspensionActivities.await_finishing, to_zero, f"Wait: {result.finishing[0]}")
+            await run_abandonable(JobSuspensionActivities.await_finished_job, to_zero, f"Wait: {result.finishing[0]}")
 
     async def _end(self, summary: str, failure: str = "") -> HibernateResult:
         end = EndPhaseInput(errand=self._progress.errand, failure=failure)

@@ -67,7 +67,7 @@ class MachineReleaser:
 
         async def release() -> None:
             unjoined = ReleaseUnjoinedInput(target=self.target, machine=machine, deadline=deadline())
-            await run_activity(ScaleActivities.release_stray, unjoined, f"Release {machine}")
+            await run_activity(ScaleActivities.release_unjoined, unjoined, f"Release {machine}")
 
         await self.runbook.run_when_not_halted(self.target, release)
 
@@ -85,7 +85,7 @@ class BatchReleaser:
         self._progress.batches += 1
         tasks = [asyncio.create_task(self._release_node(candidate, alongside)) for candidate in batch if candidate.node]
         tasks.append(asyncio.create_task(self._release_unjoined(batch)))
-        group, watch = GroupInput(target=self._releaser.target), ResizeLockActivities.await_replacement
+        group, watch = GroupInput(target=self._releaser.target), ResizeLockActivities.await_lock_loss
         superseded = asyncio.create_task(run_abandonable(watch, group, "Watch for a newer target"))
         try:
             await workflow.wait_condition(lambda: superseded.done() or all(task.done() for task in tasks))

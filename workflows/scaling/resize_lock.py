@@ -52,7 +52,7 @@ class ResizeSession:
 
     async def __aenter__(self) -> Self:
         try:
-            self._size = await run_activity(ResizeLockActivities.take_turn, self._lock, "Take the resize lock")
+            self._size = await run_activity(ResizeLockActivities.acquire_lock, self._lock, "Take the resize lock")
         except (DroverError, asyncio.CancelledError) as error:
             await self.__aexit__(None, error, None)
             raise
@@ -73,7 +73,7 @@ class ResizeSession:
         key = f"{action}-{self._lock.asked_at.timestamp()}"
         entry = GroupHistoryInput(target=self._target, key=key, action=action, detail=detail, left_open=left_open)
         with suppress(DroverError):  # The group has been deleted, and its lock with it.
-            await run_shielded(GroupActivities.note_on_group, entry, "Release the resize lock")
+            await run_shielded(GroupActivities.record_and_unlock, entry, "Release the resize lock")
 
     @property
     def progress(self) -> ScaleUpProgress:

@@ -66,7 +66,7 @@ class ScaleToZero:
             ending=[machine for scale_down in scale_downs for machine in scale_down.ending],
         )
 
-    async def plan_within_window(self, make_plan: Callable[[], Awaitable[Plan]]) -> Plan | None:
+    async def await_window_and_plan(self, make_plan: Callable[[], Awaitable[Plan]]) -> Plan | None:
         """Return the plan once a maintenance window is open, or None if an earlier run has already begun."""
         if self.progress.begun:
             return None
@@ -118,7 +118,7 @@ class ScaleToZero:
 
     async def _plan_and_cordon(self) -> VacatingPlan:
         summary = "Choose the machines to release, and cordon their nodes"
-        return await run_activity(ScaleToZeroActivities.prepare_round, self.activity_input, summary)
+        return await run_activity(ScaleToZeroActivities.plan_and_hold, self.activity_input, summary)
 
     async def _release(self, group_plan: Vacancy) -> None:
         request, target = self._request, self.progress.errand.target_for(group_plan.group)

@@ -14,7 +14,7 @@ from workflows.common.runbook import Runbook
 
 
 class ScaleUp:
-    """Repeats the `grow_pool` activity until the scale-up is done. The operation must hold the resize lock."""
+    """Repeats the `scale_up_pool` activity until the scale-up is done. The operation must hold the resize lock."""
 
     def __init__(self, runbook: Runbook, scale_up: ScaleUpInput, timeout: timedelta) -> None:
         self._runbook = runbook
@@ -27,7 +27,7 @@ class ScaleUp:
         scale_up = self.input
         try:
             while not scale_up.growth.done and (not scale_up.number or workflow.now() < self._deadline()):
-                scale_up.growth = await self._runbook.run_when_not_halted(scale_up.target, self._grow_pool)
+                scale_up.growth = await self._runbook.run_when_not_halted(scale_up.target, self._scale_up_pool)
                 scale_up.number += 1
                 self._runbook.set_status(scale_up.growth.summary, scale_up.growth.waiting_for)
         except DroverError as error:
@@ -49,12 +49,12 @@ class ScaleUp:
         """Withdraw the pool's open requests. Return a warning if that failed."""
         self._runbook.set_status("Withdrawing the requests that the cloud has not filled")
         try:
-            self.input.growth = await run_shielded(ScaleUpActivities.stop_growing, self.input, "Withdraw open requests")
+            self.input.growth = await run_shielded(ScaleUpActivities.withdraw_requests, self.input, "Withdraw requests")
         except DroverError as error:
             self.left_open = True
             return f"A request may still be open, and a worker will keep trying to withdraw it: {error.cause}"
         return ""
 
-    async def _grow_pool(self) -> ScaleUpProgress:
-        self.input.deadline = self._deadline()
-        return await run_activity(ScaleUpActivities.grow_pool, self.input, self.input.growth.summary or "Read the pool")
+    async def _scale_up_pool(self) -> ScaleUpProgress:
+        self.input.deadline, summary = self._deadline(), self.input.growth.summary or "Read the pool"
+        return await run_activity(ScaleUpActivities.scale_up_pool, self.input, summary)

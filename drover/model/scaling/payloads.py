@@ -14,7 +14,7 @@ from drover.model.groups.results import MachineView
 
 
 class ScaleUpProgress(BaseModel):
-    """The state of a scale-up, which each `grow_pool` activity returns and the next one is given."""
+    """The state of a scale-up, which each `scale_up_pool` activity returns and the next one is given."""
 
     earlier: list[str] | None = None  # fingerprints of the machines that were there at the start
     exhausted: list[str] = []  # the places that have had no stock since `retry_at` was last reached
