@@ -162,13 +162,9 @@ def _claim(drain: DrainInput, plan: Plan, record: NodeRecord) -> None:
     if record.claim:
         record.intent = None
     failed = [move.pod for move in plan.moves if move.stricken]  # the pods on failed GPUs
+    at = now()
     record.claim = Claim(
-        operation=operation,
-        since=now(),
-        policy=drain.policy,
-        allow=drain.allow,
-        notice=drain.is_notice,
-        stricken=failed,
+        operation=operation, since=at, policy=drain.policy, allow=drain.allow, notice=drain.is_notice, stricken=failed
     )
     if record.recall:
         evicted = (move.headcount for move in plan.moves if move.method is Method.EVICT)
@@ -176,7 +172,7 @@ def _claim(drain: DrainInput, plan: Plan, record: NodeRecord) -> None:
         record.recall.displaced = dict(Counter(record.recall.displaced) + displaced)
     if not drain.is_recall:
         hold = Hold(
-            kind=HoldKind.DRAIN, operation=operation, since=now(), reason=target.reason, by=target.by, provisional=True
+            kind=HoldKind.DRAIN, operation=operation, since=at, reason=target.reason, by=target.by, provisional=True
         )
         record.holds.append(hold)
     if plan.moves or not (record.recall and record.recall.repairs_itself):  # such a recall writes its own history

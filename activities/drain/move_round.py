@@ -158,9 +158,8 @@ class MoveRound:
                 if not is_disruptive(action) or (isinstance(action, Stop) and action.pods[0].outside_replica_set)
             ]
         if any(map(is_disruptive, actions)):
-            node, halt, is_current = await asyncio.gather(
-                deps.nodes.read(self._target.node), deps.halt.read(), deps.liveness.is_activity_current()
-            )
+            reads = deps.nodes.read(self._target.node), deps.halt.read(), deps.liveness.is_activity_current()
+            node, halt, is_current = await asyncio.gather(*reads)
             require_may_continue(node, self._input)
             if halt or not is_current or await self._is_being_taken_over(node):
                 actions = [action for action in actions if not is_disruptive(action)]

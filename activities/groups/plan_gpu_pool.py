@@ -40,13 +40,9 @@ async def plan_gpu_pool(deps: Dependencies, name: str, spec: GroupSpec, existing
     traits, hosted = await account.read(lambda provider: (provider.traits, provider.cluster()))
     catalog = await account.catalog(account.settings.region if traits.service else region)
     choice = choose_machine_types(spec, catalog, traits, hosted.zones if hosted else [])
+    zones, pattern, read_at = choice.zones, traits.name_pattern, catalog.read_at
     empty_menu = Menu(
-        account=account.name,
-        region=region,
-        zones=choice.zones,
-        machine_types=[],
-        name_pattern=traits.name_pattern,
-        read_at=catalog.read_at,
+        account=account.name, region=region, zones=zones, machine_types=[], name_pattern=pattern, read_at=read_at
     )
     plan.provider, plan.price_note = account.cloud, account.settings.price_note
     plan.menu = refresh_machine_types(empty_menu, spec, catalog)

@@ -167,11 +167,8 @@ async def run_node_checks(
             if not report.dimensions:
                 raise DroverError(Code.AGENT_SILENT, f"The agent of {node.name} reported no check.")
         except DroverError as error:
-            covered = {
-                check.dimension
-                for check in CHECKS
-                if not agent_checks or {check.name, check.dimension} & set(agent_checks)
-            }
+            wanted = set(agent_checks)
+            covered = {check.dimension for check in CHECKS if not wanted or {check.name, check.dimension} & wanted}
             report = node_health.unreachable_agent_report(sorted(covered), error, datetime.now(UTC))
     results = node_health.cluster_check_results(node, provisioned_gpu(fleet, node), datetime.now(UTC), rules.thresholds)
     return report, [result for result in results if not only or {result.check, result.dimension} & set(only)]

@@ -60,9 +60,8 @@ class RecallStageActivities(Activities):
         if node.record.stage is Stage.PRODUCTION and is_fenced:
             await await_displaced_pods(deps, target)
         result = node_result(node, _describe_change(node, change))
-        result.warnings = (
-            await cloud_hazard_warnings(deps, node) if move is StageMove.REPAIR and not request.automatic else []
-        )
+        if move is StageMove.REPAIR and not request.automatic:
+            result.warnings = await cloud_hazard_warnings(deps, node)
         if change.gate:
             faults = open_faults(before, recall) if recall else []
             result.warnings = [*change.gate.warnings, *(f"Drover has not repaired {fault.words}" for fault in faults)]

@@ -48,7 +48,7 @@ class NodeDrainer:
         self._runbook = runbook
         self._target = target
         self._node = target.node.name
-        self._timeout = request.timeout
+        self.timeout = request.timeout
         self._warnings: list[str] = []
         self._moved: list[Move] = []
         self._jobs: dict[str, Job] = {}
@@ -136,7 +136,7 @@ class NodeDrainer:
 
     def restart_timeout(self) -> None:
         """Give the step that follows the drain the whole timeout again."""
-        self._admission.deadline, self._extra_time = self._runbook.start_deadline(self._timeout), timedelta(0)
+        self._admission.deadline, self._extra_time = self._runbook.start_deadline(self.timeout), timedelta(0)
 
     def input_with_deadline(self) -> DrainInput:
         """Bring the input's deadline up to date, since a halt postpones it, and return the input."""

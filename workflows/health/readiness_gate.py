@@ -28,7 +28,7 @@ async def run_readiness_gate(
     gate = ReadinessGateInput(
         target=target, attempt=attempt, until=until, failed_within=failed_within, checks_only=checks_only
     )
-    while True:
+    while not gate.number or gate.waiting_for:
         runbook.set_status("Checking its health", gate.waiting_for)
         try:
             result = await run_activity(ReadinessGateActivities.poll_gate, gate, "Run the checks and validation pod")
@@ -36,8 +36,6 @@ async def run_readiness_gate(
             await run_shielded(ReadinessGateActivities.remove_validation_pod, gate, "Remove its validation pod")
             raise
         gate.waiting_for, gate.number = result.waiting_for, gate.number + 1
-        if not result.waiting_for:
-            break
     if result.validated:
         await run_shielded(ReadinessGateActivities.remove_validation_pod, gate, "Remove its validation pod")
     return result

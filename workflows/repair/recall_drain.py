@@ -46,7 +46,7 @@ class RecallDrain:
             if error.code is Code.DRAIN_BLOCKED and not set(snapshot.stricken) <= set(self.progress.evicted):
                 await self._evict_from_failed_gpus(request, snapshot)
                 return None
-            return self._schedule_retry(error, drainer, request, snapshot, watch)
+            return self._schedule_retry(error, drainer, snapshot, watch)
         self._note_returning(move for move in drainer.moves if move.may_return)
         return None
 
@@ -72,12 +72,7 @@ class RecallDrain:
         self.progress.returning = sorted({*self.progress.returning, *workloads})
 
     def _schedule_retry(
-        self,
-        error: DroverError,
-        drainer: NodeDrainer,
-        request: RecallRequest,
-        snapshot: RecallSnapshot,
-        base: RecallWatchInput,
+        self, error: DroverError, drainer: NodeDrainer, snapshot: RecallSnapshot, base: RecallWatchInput
     ) -> DrainRetry:
         recall, rules, progress = snapshot.recall, snapshot.rules, self.progress
         watch = base.model_copy(update={"rules": rules})
@@ -87,7 +82,7 @@ class RecallDrain:
             watch.order, watch.blockers = drainer.input, blockers_of(error)
             status = "Cordoned, but the drain is blocked. It continues by itself when the blockers clear"
         else:
-            delay = min(min(_FIRST_RETRY, request.timeout) * 2 ** min(progress.failed_drains, 16), _LONGEST_RETRY)
+            delay = min(min(_FIRST_RETRY, drainer.timeout) * 2 ** min(progress.failed_drains, 16), _LONGEST_RETRY)
             progress.failed_drains += 1
             watch.until, watch.blockers = workflow.now() + delay, [Blocker.from_error(error)]
             watch.quiet = error.code is Code.CANCELLED

@@ -35,10 +35,8 @@ def stays_cordoned(node: Node) -> bool:
 
 
 def wanted_conditions(record: NodeRecord) -> dict[str, bool]:
-    return {
-        DRAIN_IN_PROGRESS: record.claim is not None,
-        DRAINED: record.claim is None and any(hold.emptied for hold in record.holds),
-    }
+    is_drained = record.claim is None and any(hold.emptied for hold in record.holds)
+    return {DRAIN_IN_PROGRESS: record.claim is not None, DRAINED: is_drained}
 
 
 def conditions_are_stale(node: Node) -> bool:

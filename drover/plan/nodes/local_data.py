@@ -106,11 +106,8 @@ def _written_by(fleet: Fleet, pod: Pod) -> list[WrittenPath]:
     owner, owner_uid = f"pod {pod.key}", pod.uid
     if pod.owner:
         owner, owner_uid = f"{pod.owner.kind} {pod.namespace}/{pod.owner.name}", pod.owner.uid
-    found = [
-        WrittenPath(path=volume.path, owner=owner, owner_uid=owner_uid, volume=volume.name)
-        for _, volume in _local_volumes(fleet, pod)
-        if not volume.pinned
-    ]
+    volumes = (volume for _, volume in _local_volumes(fleet, pod) if not volume.pinned)
+    found = [WrittenPath(path=volume.path, owner=owner, owner_uid=owner_uid, volume=volume.name) for volume in volumes]
     if pod.host_paths and not _is_disposable(fleet, pod):
         caches = (*pod.cache_paths, *_cache_paths(fleet, fleet.nodes.get(pod.node)))
         paths = (path for path in pod.host_paths if not is_path_under(path, caches))

@@ -78,10 +78,8 @@ def desired_retained_marks(
     # Copies that are stored already come first, so a full list never loses one.
     marked = [saved for saved in copies.values() if saved.protected or saved.local_data][:MAX_MACHINES]
     share = MAX_PATHS // max(1, sum(bool(saved.local_data) for saved in marked))
-    return {
-        machine_key(saved.provider_id): saved.model_copy(update={"local_data": saved.local_data[:share]})
-        for saved in marked
-    }
+    trimmed = (saved.model_copy(update={"local_data": saved.local_data[:share]}) for saved in marked)
+    return {machine_key(saved.provider_id): saved for saved in trimmed}
 
 
 def _copy_of(fleet: Fleet, node: Node, earlier: RetainedMarks | None, machine: Machine | None) -> RetainedMarks:
