@@ -56,7 +56,7 @@ class FollowUps(BaseModel):
 
 
 class RoutingResult(BaseModel):
-    errands: FollowUps = FollowUps()
+    errands: FollowUps = FollowUps()  # The follow-up work. The name is stored.
     fates: dict[str, int] = {}  # The number of alerts for each `AlertOutcome` and `SkipReason`.
     unplaced: list[str] = []  # Describes the latest alerts that were recorded on no Node.
 
@@ -72,7 +72,7 @@ class RouterState(BaseModel):
     """What the router carries through a continue-as-new."""
 
     inbox: list[Any] = []
-    errands: FollowUps = FollowUps()
+    errands: FollowUps = FollowUps()  # The follow-up work. The name is stored.
     routed: int = 0
     fates: dict[str, int] = {}
     unplaced: list[str] = []

@@ -44,10 +44,10 @@ class SeenAlert(StoredModel):
     key: str
     delivery: str  # A retried activity recognises its own write by this id.
     at: datetime
-    words: str  # The description.
+    words: str  # The alert's description. The name is stored.
     source: str
     action: AlertAction
-    fate: AlertOutcome
+    fate: AlertOutcome  # What was done about the alert. The name is stored.
     why: str = ""
     signature: str = ""
 

@@ -35,7 +35,7 @@ class ProvisionRequest(Request):
 
     id: str = ""
     temporal: str = ""
-    lots: Annotated[list[ProvisionItem], Field(min_length=1)]  # The request's items.
+    lots: Annotated[list[ProvisionItem], Field(min_length=1)]  # The request's items. The name is stored.
     job: str = ""  # The multi-node job that gets all these nodes or none.
     why: str = ""
     timeout: Duration = timedelta(minutes=30)
@@ -49,14 +49,14 @@ class ProvisionRequest(Request):
 
 
 class ProvisionInput(GroupInput):
-    lot: ProvisionItem
+    lot: ProvisionItem  # The request's item. The name is stored.
     job: str = ""
 
 
 class ProvisionSize(BaseModel):
     size: int
     nodes: int  # The number of nodes for this request. Some of them may be booting already.
-    earlier: list[str]  # Fingerprints of the ids of the machines that are not this request's.
+    earlier: list[str]  # Fingerprints of the ids of the machines that are not this request's. The name is stored.
 
 
 class ReleaseScope(StrEnum):
@@ -67,7 +67,7 @@ class ReleaseScope(StrEnum):
 class ProvisionUpdateInput(ProvisionInput):
     """Refreshes a request's list of machines. Each optional field adds one effect, and they can be combined."""
 
-    earlier: list[str] | None = None  # The cloud has done what it could, so every other machine is this request's.
+    earlier: list[str] | None = None  # Other requests' machines, once the cloud has finished. The name is stored.
     failure: Blocker | None = None  # Record this failure, and start a back-off.
     unwanted: ReleaseScope | None = None  # Mark these machines for release, and list them in the result.
 
@@ -75,6 +75,6 @@ class ProvisionUpdateInput(ProvisionInput):
 class ProvisionedMachines(BaseModel):
     machines: list[str] = []  # The request's machines, named as in `ProvisionRecord.machines`.
     nodes: list[NodeRef] = []  # The unwanted machines that have a Node.
-    strays: list[str] = []  # The ids of the unwanted machines that have no Node.
+    strays: list[str] = []  # The ids of the unwanted machines that have no Node. The name is stored.
     size: int = 0  # The size that the group will have without the `strays`.
     failures: int = 0  # How many of the group's requests have failed in a row.

@@ -45,10 +45,10 @@ class OutgoingMessage(BaseModel):
 
 
 class Notification(Request):
-    letter: OutgoingMessage  # the message to deliver
+    letter: OutgoingMessage  # The message to deliver. The name is stored.
     webhooks: dict[str, timedelta]  # how long to retry each webhook, by its name (never its URL)
 
 
 class DeliveryInput(BaseModel):
-    letter: OutgoingMessage
+    letter: OutgoingMessage  # The message to deliver. The name is stored.
     webhook: str

@@ -28,7 +28,7 @@ class Status(BaseModel):
     reason: str = ""
     stage: Stage | None = None
     since: datetime | None = None  # when the node was recalled
-    emptied: DrainResult | None = None  # the result of the recall's drain
+    emptied: DrainResult | None = None  # The result of the recall's drain. The name is stored.
     repairs_itself: bool = False  # Drover is repairing the node automatically
     needs_person: str = ""  # why the automatic repair has stopped
     refused_requests: int = 0

@@ -40,7 +40,7 @@ class EndDrainInput(NodeInput):
     attempt: str
     detail: str
     timed_out: bool = False
-    emptied: bool = True  # False if only the pods on failed GPUs were evicted
+    emptied: bool = True  # False if only the pods on failed GPUs were evicted. The name is stored.
     undo_action: str = "drain-undone"  # what the node's history calls a rollback
 
 
@@ -57,11 +57,11 @@ class DrainInput(NodeInput):
     automatic: bool = False
     force: bool = False
     awaited_window: bool = False
-    stricken: list[str] = []  # the pods on failed GPUs
+    stricken: list[str] = []  # The pods on failed GPUs. The name is stored.
     # These are the options of a release (see ReleaseRequest).
     down_to: int | None = None
     idle_only: bool = False
-    but_for: str = ""
+    but_for: str = ""  # A job that failed to start, which `idle_only` ignores. The name is stored.
     # Release 0.1.0 has these flags in place of `mode`. They are still written, for its workers.
     takes_hold: bool = True
     notice: bool = False
@@ -128,7 +128,7 @@ class RoundProgress(BaseModel):
 
     waiting_for: list[str] = []
     done: int = 0
-    troubled_since: dict[str, float] = {}  # when each blocker was first seen
+    troubled_since: dict[str, float] = {}  # When each blocker was first seen. The name is stored.
     overtime_until: datetime | None = None  # the end of the extra time that `budget-override` gives
     gauges: dict[str, OutageGauge] = {}
     cutovers: dict[str, CutoverResult] = {}  # by pod UID
@@ -140,7 +140,7 @@ class RoundProgress(BaseModel):
 
 
 class MoveRoundInput(NodeInput, RoundProgress):
-    order: DrainInput
+    order: DrainInput  # The drain's input. The name is stored.
     moves: list[Move]
     jobs: list[Job] = []
     started: datetime
@@ -150,5 +150,5 @@ class MoveRoundInput(NodeInput, RoundProgress):
 class MoveRoundResult(RoundProgress):
     notes: list[str] = []  # this round's warnings
     outages: list[Outage] = []  # set together with `moved`
-    latecomers: Plan | None = None  # for pods that arrived after the drain was planned
+    latecomers: Plan | None = None  # The plan for pods that arrived after the drain was planned. The name is stored.
     moved: list[Move] | None = None  # set once the node is drained

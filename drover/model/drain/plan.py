@@ -57,10 +57,10 @@ class Move(BaseModel):
     outlives: bool = False  # the other pods may depend on this pod, so it stops only once they have left the node
     wave: int = 0  # a later wave takes capacity only after the earlier waves have theirs
     allowed: list[Allow] = []  # the permissions that this move uses
-    headcount: Headcount | None = None
+    headcount: Headcount | None = None  # The workload's replica count before the drain. The name is stored.
     spare: list[str] = []  # a few of the other nodes on which the replacement fits
     was_ready: bool = False
-    stricken: bool = False  # the pod's own GPU has failed
+    stricken: bool = False  # The pod's own GPU has failed. The name is stored.
     leaves_host_paths: bool = False  # `local-data` is needed only for hostPaths, so the replacement can run elsewhere
     may_return: bool = False  # the replacement tolerates the drain's taints
     cutover: CutoverPlan | None = None  # for a pod that is behind a Service

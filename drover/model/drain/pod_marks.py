@@ -23,8 +23,8 @@ class DetachedMark(OperationMark, frozen=True):
     label: str = TEMPLATE_HASH  # the label that had the template hash
     owner_uid: str = ""  # the pod's non-controlling owner, if that is not the Deployment in `headcount`
     replica_set_uid: str
-    headcount: Headcount
-    turn: int  # among a Deployment's detached pods, the lowest leaves first, whichever drain it belongs to
+    headcount: Headcount  # The workload's replica count before the drain. The name is stored.
+    turn: int  # Among a Deployment's detached pods, in any drain, the lowest leaves first. The name is stored.
 
 
 class ReservationMark(OperationMark, frozen=True):
@@ -33,7 +33,7 @@ class ReservationMark(OperationMark, frozen=True):
     pod: str
     uid: str
     node: str
-    headcount: Headcount | None = None  # None for a rank of a job
+    headcount: Headcount | None = None  # The workload's replica count, or None for a rank of a job. The name is stored.
 
 
 class PullMark(OperationMark, frozen=True):
@@ -58,7 +58,7 @@ class CutoverMark(OperationMark, frozen=True):
     since: float
     renewed: float
     ready_since: float  # restored with the pod's readiness, so that `minReadySeconds` does not start again
-    ignores_budgets: bool = False
+    ignores_budgets: bool = False  # The cutover overrides PDBs. The name is stored.
     unlisted_at: float | None = None  # when no EndpointSlice had it as ready any more
     made_ready_at: float = 0  # when the kubelet last made the pod Ready during the cutover
     had_evidence: bool = False  # so that a new worker's first failed reading does not end a long wait

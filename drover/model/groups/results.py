@@ -53,7 +53,7 @@ class GroupPlan(BaseModel):
     spec: GroupSpec | None = None  # The manifest to apply, if some of another tool's defaults were dropped.
     provider: Cloud | None = None
     pool: PoolSpec | None = None
-    menu: Menu | None = None  # The machine types that a GPU pool can choose.
+    menu: Menu | None = None  # The machine types that a GPU pool can choose. The name is stored.
     nodes: int = 0  # The group's size once the manifest is applied.
     first_nodes: list[str] = []  # Enough of its present nodes to show an overlap between two plans.
     changes: list[Difference] = []

@@ -36,7 +36,7 @@ class ZoneTargets(StoredModel):
 class TemporaryCapacity(StoredModel):
     """Marks a resize whose new machines are for the operation's own use, and are released if it is terminated."""
 
-    earlier: list[str]  # Fingerprints of the ids of the machines that existed before.
+    earlier: list[str]  # Fingerprints of the ids of the machines that existed before. The name is stored.
     fills_vacancies: bool = False  # The machines replace nodes that a rollout has already released.
     serve_within: timedelta | None = None  # If set, machines that enter service within this time are kept.
 
@@ -123,8 +123,9 @@ class RolloutRecord(StoredModel):
     """Kept from a change that needs new nodes until the group has one pool again. It names machines by id."""
 
     operation: Operation | None = None  # The operation that is replacing nodes now.
-    successors: dict[str, str] = {}  # Each old machine's replacement. The two count as one, and the old one goes first.
-    vacancies: list[str] = []  # Machines that are released, or about to be, before a replacement could be bought.
+    # Each old machine's replacement. The two count as one, and the old one goes first. The name is stored.
+    successors: dict[str, str] = {}
+    vacancies: list[str] = []  # Machines that are, or will be, released with no replacement yet. The name is stored.
     unproven: list[str] = []  # Replacements that have not yet been seen to pass their checks.
     failed: list[str] = []  # Replacements that the rollout stopped waiting for.
     deletable_pools: list[str] = []  # The names of the adopted pools whose deletion someone has permitted.
@@ -140,12 +141,12 @@ class GroupStatus(RecordWithHistory):
     node_selector: dict[str, str] = {}
     taints: list[Taint] = []  # The taints of new nodes, including those that the cloud adds.
     price_note: str = ""
-    sizing: ResizeLock | None = None
+    sizing: ResizeLock | None = None  # The resize lock. The name is stored.
     surplus: list[SurplusRecord] = []
     kept_machines: dict[str, RetainedMarks] = {}  # The key is the fingerprint of the provider id.
     last_target_at: datetime | None = None  # When the newest `scale` was requested. An older request is refused.
     intent: Intent | None = None
-    menu: Menu | None = None  # The machine types of a GPU pool, which has no cloud pool of its own.
+    menu: Menu | None = None  # The machine types of a GPU pool, which has no cloud pool of its own. The name is stored.
     autoscaler: AutoscalerStatus = AutoscalerStatus()
     hibernation: Hibernation | None = None
     deletion: Deletion | None = None

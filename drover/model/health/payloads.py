@@ -63,7 +63,7 @@ class SweepShardInput(BaseModel):
 class SweepResult(Result):
     nodes: dict[State, int] = {}
     changed: int = 0  # The number of nodes whose conditions were updated.
-    troubles: list[str] = []  # Describes up to 50 unhealthy nodes, the worst first.
+    troubles: list[str] = []  # Describes up to 50 unhealthy nodes, the worst first. The name is stored.
 
 
 class ReadinessGateInput(NodeInput):

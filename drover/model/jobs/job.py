@@ -68,7 +68,7 @@ class Job(StoredModel):
     labels: dict[str, str] = {}  # the job's pods have these labels, or belong to `owner`
     owner: ObjectRef | None = None
     stops_by: Stopping = Stopping.EVICT
-    switches: list[Switch] = []  # the suspend fields that stop the job
+    switches: list[Switch] = []  # The suspend fields that stop the job. The name is stored.
     obstacle: Obstacle | None = None  # why the job cannot be stopped safely
     keeps_admission: bool = False  # Kueue does not queue the job again when it stops
     pinned_by_queue: bool = False  # Kueue chooses each pod's node, anew at each admission

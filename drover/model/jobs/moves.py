@@ -46,9 +46,9 @@ class JobMove(StoredModel):
     ranks: list[Rank] = []
     ready: int = 0  # how many pods were Ready before the stop
     gpus: int = 0
-    overrides_budgets: bool = False  # the stop overrides PDBs
+    overrides_budgets: bool = False  # The stop overrides PDBs. The name is stored.
     committed_at: float = 0
-    switched: list[str] = []  # the UIDs of the objects suspended so far; one that someone resumes is left running
+    switched: list[str] = []  # The UIDs already suspended. If someone resumes one, it runs on. The name is stored.
     stopped_at: float = 0
     started_at: float = 0
     unfenced: bool = False  # the fences are lifted before the job restarts

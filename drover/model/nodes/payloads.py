@@ -28,7 +28,7 @@ class ReleaseMode(Enum):
 
 
 class MachineInput(BaseModel):
-    order: DrainInput  # the input of the drain that came first, with the current deadline
+    order: DrainInput  # The input of the drain that came first, with the current deadline. The name is stored.
     machine: MachineRef
 
 

@@ -93,7 +93,7 @@ class Hold(StoredModel):
     reason: str = ""
     by: str = ""
     provisional: bool = False  # the drain is still running; the hold is lifted unless the drain succeeds
-    emptied: bool = False  # the node has been drained
+    emptied: bool = False  # The node has been drained. The name is stored.
     deadline: datetime | None = None  # when the cloud takes the machine, for a notice
 
 
@@ -106,7 +106,7 @@ class Claim(StoredModel):
     allow: list[Allow] = []
     out_of_service: bool = False  # the cloud confirms that the machine has no power, so its pods are being freed
     notice: bool = False  # the drain works to the deadline of a cloud's notice, and needs no slot
-    stricken: list[str] = []  # the pods on failed GPUs
+    stricken: list[str] = []  # The pods on failed GPUs. The name is stored.
     outages: list[Outage] = []  # of the jobs that have been moved off the node, by whichever drain
     intent: "Intent | None" = None  # a copy of the Node's, so that a call is not sent again if that is removed
 
@@ -166,7 +166,7 @@ class Surge(StoredModel):
 class Intent(StoredModel):
     """A cloud call's record, on the Node or, for a purchase, the NodeGroup. See activities/common/at_most_once.py."""
 
-    deed: CloudAction  # the kind of call
+    deed: CloudAction  # The kind of cloud call. The name is stored.
     operation: Operation
     token: str  # the idempotency token
     machine: MachineRef | None = None

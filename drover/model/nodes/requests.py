@@ -13,7 +13,7 @@ class ReleaseRequest(DrainRequest):
     # A scale-down sets this. The release is refused if the node is under repair, or the group is already this small.
     down_to: NotAnOption[Annotated[int, Field(ge=0)] | None] = None
     idle_only: NotAnOption[bool] = False  # refuse the release if the node runs a workload
-    but_for: NotAnOption[Annotated[str, Field(max_length=600)]] = ""  # a job that failed to start; `idle_only` skips it
+    but_for: NotAnOption[Annotated[str, Field(max_length=600)]] = ""  # Stored name. `idle_only` skips this failed job.
 
 
 class RebootRequest(DrainRequest):

@@ -27,10 +27,10 @@ class RecallSnapshot(BaseModel):
     recall: Recall | None = None
     occupied_by: list[str] = []
     rules: AutomationRules | None = None  # Set only while Drover repairs the node automatically.
-    stricken: list[str] = []  # The pods on failed GPUs.
-    hindrance: str = ""  # What the automatic repair is waiting for.
+    stricken: list[str] = []  # The pods on failed GPUs. The name is stored.
+    hindrance: str = ""  # What the automatic repair is waiting for. The name is stored.
     dead: bool = False  # The node cannot be drained, so it is rebooted with its pods in place.
-    gist: str = ""  # A token that changes when the automatic repair has new work.
+    gist: str = ""  # A token that changes when the automatic repair has new work. The name is stored.
 
     @property
     def auto_repair(self) -> bool:
@@ -43,9 +43,9 @@ class RecallWatchInput(NodeInput):
     stage: Stage
     until: datetime
     occupied_by: list[str] | None = None
-    order: DrainInput | None = None  # A blocked drain, which is planned again to see whether `blockers` still apply.
+    order: DrainInput | None = None  # A blocked drain, planned again to see if `blockers` remain. The name is stored.
     blockers: list[Blocker] = []
-    gist: str | None = None  # The snapshot's change token.
+    gist: str | None = None  # The snapshot's change token. The name is stored.
     rules: AutomationRules | None = None
     quiet: bool = False  # Notify nobody of the blockers, for example because a permission will soon override them.
 
@@ -60,7 +60,7 @@ class StageChangeInput(NodeInput):
 class RecallProgress(NodeInput):
     """What a recall carries through a continue-as-new. Everything else is read from the Node."""
 
-    emptied: DrainResult | None = None  # The result of the last completed drain.
+    emptied: DrainResult | None = None  # The result of the last completed drain. The name is stored.
     returning: list[str] = []  # The UIDs of workloads whose pods could come back to the node after an eviction.
     failed_drains: int = 0
     announced: bool = False  # People were notified of the recall, so they are also notified of its end.
@@ -83,7 +83,7 @@ class RemediationDecision(BaseModel):
     remedy: Remedy = Remedy.NONE
     gpus: list[str] = []
     faults: list[str] = []  # The signatures of the faults that the remediation is for.
-    successor: Surge | None = None  # The replacement node.
+    successor: Surge | None = None  # The replacement node. The name is stored.
 
 
 class DecisionInput(NodeInput):
@@ -94,5 +94,5 @@ class DecisionInput(NodeInput):
 
 class RemediationInput(NodeInput):
     key: str
-    advice: RemediationDecision
+    advice: RemediationDecision  # The remediation that was chosen. The name is stored.
     failure: Blocker | None = None

@@ -47,7 +47,7 @@ class TargetGroups(OperationContext):
 
 
 class ScaleToZeroInput(BaseModel):
-    errand: TargetGroups
+    errand: TargetGroups  # The groups to act on. The name is stored.
     transition: Transition = Field(default_factory=lambda fields: _implied_by(fields["errand"].operation))
     policy: Policy = Policy.GRACEFUL
     allow: list[Allow] = []
@@ -68,20 +68,20 @@ class SuspendJobsResult(BaseModel):
 
 
 class RemovePoolsInput(BaseModel):
-    order: ScaleToZeroInput
+    order: ScaleToZeroInput  # The scale to zero's input. The name is stored.
     delete_adopted_pool: bool = True  # an input from before this field existed was checked only by its plan
     deadline: datetime
 
 
 class EndPhaseInput(BaseModel):
-    errand: TargetGroups
+    errand: TargetGroups  # The groups to act on. The name is stored.
     failure: str = ""  # why the operation stopped early
 
 
 class ScaleToZeroProgress(BaseModel):
     """What a delete or a hibernation has done so far, which is carried over a continue-as-new."""
 
-    errand: TargetGroups
+    errand: TargetGroups  # The groups to act on. The name is stored.
     begun: bool = False
     warnings: list[str] = []
     shrunk: dict[str, ScaleDownProgress] = {}  # each group's scale-down, by name

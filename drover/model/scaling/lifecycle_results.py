@@ -32,7 +32,7 @@ class Fate(StrEnum):
 
 class Interruption(BaseModel):
     workload: str
-    fate: Fate
+    fate: Fate  # What happens to the workload. The name is stored.
     pods: int = 0
     gpus: int = 0
 

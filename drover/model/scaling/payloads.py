@@ -16,7 +16,7 @@ from drover.model.groups.results import MachineView
 class ScaleUpProgress(BaseModel):
     """The state of a scale-up, which each `scale_up_pool` activity returns and the next one is given."""
 
-    earlier: list[str] | None = None  # fingerprints of the machines that were there at the start
+    earlier: list[str] | None = None  # Fingerprints of the machines that were there at the start. The name is stored.
     exhausted: list[str] = []  # the places that have had no stock since `retry_at` was last reached
     retry_at: float = 0
     shortage: Blocker | None = None
@@ -67,7 +67,7 @@ class ScaleUpInput(GroupInput):
     zone: str = ""  # the zone to ask for, if the cloud takes one
     watched: list[str] | None = None  # the `machine_key` of each machine to watch
     number: int = 0  # how many activities this scale-up has run
-    growth: ScaleUpProgress = ScaleUpProgress()  # the progress so far
+    growth: ScaleUpProgress = ScaleUpProgress()  # The progress so far. The name is stored.
     # These flags and `watched` are how histories store the mode. Only the constructors and `mode` use them.
     one_more: bool = False
     stops_at_failure: bool = False
@@ -124,9 +124,9 @@ class ScaleUpInput(GroupInput):
 class ResizeLockInput(GroupInput):
     count: int | None  # the target size, or None for `more` nodes than the pool has
     more: int = 1
-    successors: bool = False  # the new nodes are replacements, so `maxNodes` does not limit them
+    successors: bool = False  # The new nodes are replacements, so `maxNodes` does not limit them. The name is stored.
     stands_in_for: list[str] = []  # the nodes whose pods the new nodes are for
-    replaces: bool = False  # supersede an older target, instead of waiting until the lock is free
+    replaces: bool = False  # Supersede an older target, instead of waiting until the lock is free. The name is stored.
     asked_at: datetime
     deadline: datetime
     why: str = ""
