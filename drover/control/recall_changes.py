@@ -21,7 +21,7 @@ from drover.model.nodes.record import HoldKind
 from drover.model.repair.requests import RecallRequest, StageRequest
 from drover.model.views.find import FoundNode
 from drover.plan.repair.escalation import describe_next_steps
-from drover.plan.repair.stages import NEXT_STAGE, describe_stage_moves
+from drover.plan.repair.stages import REQUESTED_MOVES, describe_stage_moves
 from drover.temporal.starting import TASK_TIMEOUT
 
 _RECALL = "recall"
@@ -109,7 +109,7 @@ class MoveStageChange(Change[StageRequest]):
         if refusal and (target.dry_run or target.no_wait or found.stage is Stage.PRODUCTION):
             raise refusal.to_error()
         if target.dry_run:
-            next_stage = NEXT_STAGE[found.stage, self.move]
+            next_stage = REQUESTED_MOVES[found.stage, self.move]
             message = f"{target.subject} would go from {found.stage.display_name} to {next_stage.display_name}."
             planned = NodeResult(node=target.subject, message=message, dry_run=True, stage=found.stage, cordoned=True)
             return planned.model_copy(update={"revision": found.revision})

@@ -10,7 +10,7 @@ from drover.model.common.errors import Code, DroverError
 from drover.model.common.marks import GPU_COUNT
 from drover.model.common.text import join_some
 
-NEXT_STAGE = {
+REQUESTED_MOVES = {
     (Stage.RECALLED, StageMove.UNDO): Stage.PRODUCTION,
     (Stage.READY_TO_REPAIR, StageMove.UNDO): Stage.PRODUCTION,
     (Stage.READY_TO_REPAIR, StageMove.REPAIR): Stage.REPAIRING,
@@ -38,10 +38,10 @@ def describe_manual_repair(node: str) -> str:
 
 
 def next_stage(node: str, stage: Stage, move: StageMove) -> Stage:
-    if (stage, move) not in NEXT_STAGE:
+    if (stage, move) not in REQUESTED_MOVES:
         cause = f"{node} is in stage {stage.display_name}, where `{move}` is not allowed."
         raise DroverError(Code.WRONG_STAGE, cause, describe_stage_moves(node, stage))
-    return NEXT_STAGE[stage, move]
+    return REQUESTED_MOVES[stage, move]
 
 
 def remaining_on_node(fleet: Fleet, node: Node) -> list[str]:

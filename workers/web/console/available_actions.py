@@ -7,7 +7,7 @@ from drover.model.common.enums import GroupKind, Stage, StageMove
 from drover.model.common.temporal_names import APPLY_GROUP, HEALTH_SWEEP
 from drover.model.nodes.record import HoldKind
 from drover.plan.groups.permissions import kind_allows
-from drover.plan.repair.stages import NEXT_STAGE
+from drover.plan.repair.stages import REQUESTED_MOVES
 from drover.plan.views.groups import GroupView
 from drover.plan.views.nodes import NodeView
 
@@ -47,7 +47,7 @@ def for_node(node: NodeView, kind: GroupKind) -> list[RunbookEntry]:
 
     def applies(name: str) -> bool:
         if name in _MOVES:
-            return (node.stage, StageMove(name)) in NEXT_STAGE
+            return (node.stage, StageMove(name)) in REQUESTED_MOVES
         return name not in _NODE_RULES or _NODE_RULES[name](node)
 
     allowed = (entry for entry in RUNBOOKS if entry.subject_kind == "node" and kind_allows(kind, entry.workflow_type))
