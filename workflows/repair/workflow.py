@@ -4,13 +4,13 @@ The steps (docs/runbooks/recall.md) are: 1. cordon, 2. drain, 3. wait, 4. repair
 the changes of stage. `_place_hold` is in drover/plan/alerts/outcomes.py, and the other writers in activities/repair.
 
     From             Trigger                                 To                Written by
-    Production       `drover recall`                         Recalled          `open_recall`
-    Production       an alert                                Recalled          `_place_hold`
+    Production       `drover recall`, or an alert            Recalled          `open_recall`, or `_place_hold`
     Recalled         no pod, volume or claim is left         Ready to Repair   `reconcile_recall`
     Ready to Repair  `repair`, or at once if automatic       Repairing         `change_stage`
     Repairing        `production`, or a successful repair    Production        `change_stage`
     Recalled, Ready  `undo`                                  Production        `change_stage`
 
+If the Node's record is damaged, `restore_removed_marks` or the Node's decoder takes the stage from its label.
 An automatic repair remediates a dead node while it is still Recalled. If it replaces the machine, the recall ends with
 no change of stage, because the Node is gone. The stage is stored on the Node, so the workflow can continue as new at
 each stage and daily, and another workflow can take its place. The stage's work runs as a task that a request can stop.
