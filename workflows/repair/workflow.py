@@ -10,10 +10,10 @@ the changes of stage. `_place_hold` is in drover/plan/alerts/outcomes.py, and th
     Repairing        `production`, or a successful repair    Production        `change_stage`
     Recalled, Ready  `undo`                                  Production        `change_stage`
 
-If the Node's record is damaged, `restore_removed_marks` or the Node's decoder takes the stage from its label.
 An automatic repair remediates a dead node while it is still Recalled. If it replaces the machine, the recall ends with
-no change of stage, because the Node is gone. The stage is stored on the Node, so the workflow can continue as new at
-each stage and daily, and another workflow can take its place. The stage's work runs as a task that a request can stop.
+no change of stage, because the Node is gone. The stage is stored in a label on the Node, so the workflow can continue
+as new at each stage and daily, another workflow can take its place, and `restore_removed_marks` can restore a recall.
+The stage's work runs as a task beside the loop that answers requests, so that a request can interrupt it.
 """
 
 import asyncio
