@@ -65,7 +65,7 @@ def next_for(record, gate=None, boot_id="0", **fields):
         (recalled(fault("replace", boot_id="an earlier one")), "person"),
     ],
 )
-def test_the_lightest_step_that_is_left_is_taken(record, expected):
+def test_the_least_disruptive_remaining_remediation_is_chosen(record, expected):
     assert next_for(record) == expected
 
 
@@ -112,7 +112,9 @@ def test_a_failed_step_escalates_as_its_row_says(remedy, failure, silent, expect
         ({}, {"ready": False}, "reboot"),
     ],
 )
-def test_only_a_passed_gate_returns_it_and_what_is_unknown_is_not_repaired(gate, fields, expected):
+def test_a_node_returns_only_after_passing_the_readiness_gate_and_an_unknown_state_is_not_repaired(
+    gate, fields, expected
+):
     assert next_for(recalled(), ReadinessResult(**{"boot_id": "0", "by_agent": True} | gate), **fields) == expected
 
 
@@ -132,7 +134,7 @@ def test_a_reboot_that_someone_else_has_begun_is_waited_for_and_not_repeated():
         max_size=6,
     )
 )
-def test_whatever_keeps_failing_a_person_is_called_within_two_resets_and_two_reboots(failures):
+def test_a_persistent_fault_escalates_to_a_person_within_two_resets_and_two_reboots(failures):
     record, boot, steps = recalled(), 0, []
     for remedy, gpu in failures:
         gate = ReadinessResult(boot_id=str(boot), by_agent=True, findings=["x"], faults=[fault(remedy, gpu, str(boot))])
@@ -147,7 +149,7 @@ def test_whatever_keeps_failing_a_person_is_called_within_two_resets_and_two_reb
     assert (steps[-1], steps.count("reboot") <= 2, steps.count("reset-gpu") <= 2) == ("person", True, True)
 
 
-def test_a_pod_on_the_failed_gpu_needs_no_room_unless_its_budget_would_never_let_it_go():
+def test_a_pod_on_the_failed_gpu_needs_no_free_capacity_unless_its_pdb_would_never_let_it_go():
     server = workload_with_pods("Deployment", "llm")
     assert blocker_codes(drain_plan(*server)) == ["NoRoom"]
     plan = drain_plan(*server, failed_gpu_pods=["ns/llm-0"])
