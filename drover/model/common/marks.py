@@ -1,4 +1,4 @@
-"""The labels, annotations, taints and conditions that Drover writes or reads. A mark with no note is an annotation."""
+"""The marks that Drover writes or reads. Its own are annotations, unless the name or a note says otherwise."""
 
 FIELD_MANAGER = "drover"
 
