@@ -18,7 +18,7 @@ _FIELD_DESCRIPTIONS = {
     "reason": "Why the change is wanted, for the person who approves it. Required unless `dry_run` is true.",
     "allow": "Blockers to override. Each can stop or lose work, so give one only if the user has asked for that.",
     "timeout": "After this long, the operation stops and undoes what it can. For example: 90s, 30m, 2h.",
-    "urgent": "Do not wait for a maintenance window, and go to the front of the queue.",
+    "urgent": "Do not wait for a maintenance window, and queue ahead of non-urgent operations.",
     "policy": "`graceful` moves pods while their work continues. `evict` evicts them. `wait`, which is only for a "
     "recall, waits for them to finish.",
     "surge": "Buy one node first if the pods fit nowhere else. The default is the group's setting.",

@@ -43,7 +43,8 @@ class GcpCredentials(Credentials):
                 source = _from_file(self._file) if self._file else google.auth.default(_SCOPES)[0]
                 source.refresh(partial(request, timeout=(CONNECT_SECONDS, READ_SECONDS)))
             except exceptions.DefaultCredentialsError:
-                raise CloudError(CloudErrorKind.NOT_ALLOWED, "No Google credentials were found.", _HINT) from None
+                cause = "No usable Google credentials were found."
+                raise CloudError(CloudErrorKind.NOT_ALLOWED, cause, _HINT) from None
             except exceptions.GoogleAuthError as error:
                 if error.retryable or isinstance(error, exceptions.TransportError):
                     raise no_response_error(error) from None

@@ -29,7 +29,7 @@ _LABELS_AND_HINTS = {
     "policy": ("Policy", "Graceful moves each pod while its work keeps running."),
     "allow": ("Override these blockers", ""),
     "timeout": ("Timeout", "After this long, the operation stops and undoes its changes. For example: 90s, 30m, 2h."),
-    "urgent": ("Urgent", "Do not wait for a maintenance window, and go to the front of the queue."),
+    "urgent": ("Urgent", "Do not wait for a maintenance window, and queue ahead of non-urgent operations."),
     "surge": ("Buy a node first if the pods fit nowhere else", ""),
     "force": ("Force", "Do not drain first. The node's running pods are interrupted."),
     "auto": ("Repair it automatically", "Drover returns the node to production once it passes its checks."),
