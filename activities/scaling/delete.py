@@ -1,6 +1,6 @@
 """Plans a group's deletion, removes its pools once they are empty, and leaves the group listed as deleted."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 from temporalio import activity
 
@@ -194,7 +194,7 @@ async def _remove_pool(account: CloudAccount, name: str, deadline: datetime) -> 
 
 
 async def _wait_to_poll(account: CloudAccount, deadline: datetime, timeout_cause: str) -> None:
-    if now() >= deadline:
+    if datetime.now(UTC) >= deadline:
         raise DroverError(Code.MACHINE_TIMED_OUT, timeout_cause, _CHECK_CONSOLE)
     await account.wait_poll_interval()
 

@@ -117,7 +117,7 @@ class ResizeLockActivities(Activities):
 
 
 async def wait_to_retry_lock(group: Group, deadline: datetime) -> None:
-    if now() >= deadline:
+    if time.time() >= deadline.timestamp():
         cause = f"Another operation was still changing the size of group {group.name} at the deadline."
         raise DroverError(Code.GROUP_BUSY, cause, "`drover ops` shows what it is waiting for.")
     await asyncio.sleep(_TICK_SECONDS)
