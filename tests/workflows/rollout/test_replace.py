@@ -95,7 +95,10 @@ async def test_a_failed_release_stops_the_change_once_the_rest_of_its_wave_has_e
     runbooks.answer("plan_next_wave", release("gpu-1", "gpu-2"))
     runbooks.fakes["admit_drain"] = for_node("gpu-1", refusal("DrainTimedOut"), admitted())
 
-    assert (await runbooks.failure("ApplyGroup", MANIFEST))["code"] == "DrainTimedOut"
+    error = await runbooks.failure("ApplyGroup", MANIFEST)
+
+    assert error["code"] == "DrainTimedOut"
+    assert error["cause"].startswith("The release of gpu-1 did not finish. The fake refuses.")
     assert (pool.nodes, runbooks.input("end_replacement").back_to) == (["gpu-1", "gpu-3"], "")
     assert [drain.alongside for drain in runbooks.inputs("admit_drain")] == [["gpu-1", "gpu-2"]] * 2
 

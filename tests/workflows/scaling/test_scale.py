@@ -139,7 +139,10 @@ async def test_a_scale_down_that_runs_out_of_candidates_fails_with_each_refusal(
 async def test_a_failure_that_is_not_about_one_node_stops_the_scale_down_after_its_batch(runbooks, pool, code):
     runbooks.fakes["admit_drain"] = for_node("gpu-1", refusal(code), admitted())
 
-    assert (await runbooks.failure("ScaleGroup", to(1)))["code"] == code
+    error = await runbooks.failure("ScaleGroup", to(1))
+
+    assert error["code"] == code
+    assert error["cause"] == "The release of gpu-1 did not finish. The fake refuses. Released 1 machine: gpu-2."
     assert pool.nodes == ["gpu-1", "gpu-3"]
 
 
