@@ -54,7 +54,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The breaker of group {{ $labels.group }} is open, so alerts take no more of its nodes out."
-          description: "`drover breaker` shows why. Close it with `drover breaker reset` once the cause is known."
+          description: "`drover breaker show` says why. Once the cause is known, run `drover breaker reset {{ $labels.group }}`."
 
       - alert: DroverAlertsRefused
         expr: sum by (cluster, source, status) (increase(drover_alert_requests_total{status!~"200|404"}[10m])) > 0

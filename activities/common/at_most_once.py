@@ -1,6 +1,6 @@
 """Records a purchase, reboot, power-off or release before it is sent, so that a retried activity need not repeat it.
 
-`send_once` only stops concurrent senders and records the attempt:
+`record_and_send` only stops concurrent senders and records the attempt:
 
 1. It writes an `Intent` on the Node (for a purchase, on the NodeGroup) by compare-and-set. Of several workers that
    try at once, only the one whose write succeeds goes on.
@@ -28,7 +28,7 @@ from drover.model.nodes.record import CloudAction, Intent, NodeRecord, NodeRef
 IntentSwap = Callable[[Intent | None, Intent | None], Awaitable[bool]]
 
 
-async def send_once(
+async def record_and_send(
     deps: Dependencies, swap: IntentSwap, seen: Intent | None, intent: Intent, send: Callable[[], Awaitable[None]]
 ) -> None:
     """Record `intent` in place of `seen`, which the caller read, and call `send`. Do nothing if `seen` is outdated."""
@@ -50,12 +50,12 @@ async def send_once(
     await swap(recorded, recorded.model_copy(update={"accepted": True}))
 
 
-async def send_once_for_node(
+async def record_and_send_for_node(
     deps: Dependencies, node: Node, intent: Intent, check: Callable[[Node], object], send: Callable[[], Awaitable[None]]
 ) -> float | None:
-    """Run `send_once` with the intent on the Node. After a transient failure, return the cloud's retry delay."""
+    """Run `record_and_send` with the intent on the Node. After a transient failure, return the cloud's retry delay."""
     try:
-        await send_once(deps, node_intent_swap(deps, node.ref, check), node.record.intent, intent, send)
+        await record_and_send(deps, node_intent_swap(deps, node.ref, check), node.record.intent, intent, send)
     except CloudError as error:
         if not error.transient:
             raise

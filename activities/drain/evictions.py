@@ -1,8 +1,9 @@
 """Stops pods through the Eviction API, which enforces their PodDisruptionBudgets (PDBs).
 
 A PDB refuses an eviction with a 429, which `_handle_refusal` records, and `ReconcileContext.wait_if_refused` retries.
-Drover checks PDBs itself in a plan (drover/plan/drain/pdbs.py and jobs/blockers.py), before a pod leaves traffic
-(`_pdb_wait` in drover/plan/cutover/reconcile.py, and activities/cutover/executor.py), and in `_require_pdbs_allow`.
+Drover checks PDBs itself in a plan (drover/plan/drain/pdbs.py, drover/plan/jobs/blockers.py), before a pod leaves
+traffic (drover/plan/cutover/reconcile.py, activities/cutover/executor.py), and before it suspends a job
+(`_require_pdbs_allow`). A rollback's surplus pods are deleted by their ReplicaSet, which no PDB restricts.
 `_override_pdb` needs the permission `budget-override`, which `automation.noticeOverridesBudgets` grants to a notice.
 """
 

@@ -219,7 +219,7 @@ class RebootActivities(Activities):
         token = (seen and seen.deed is action and at_most_once.reusable_token(seen)) or str(uuid4())
         intent = Intent(deed=action, operation=drain.target.operation, token=token, machine=boot.machine)
         intent.boot_id, intent.was_alive = node.boot_id, not node.silent
-        return await at_most_once.send_once_for_node(deps, node, intent, check, lambda: send(token)) or 0
+        return await at_most_once.record_and_send_for_node(deps, node, intent, check, lambda: send(token)) or 0
 
     async def _require_machine(self, boot: RebootInput) -> tuple[CloudAccount, Pool, Machine]:
         account, pool, machine = await read_machine(self._deps, boot.machine)

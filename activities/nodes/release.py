@@ -8,7 +8,7 @@ from uuid import uuid4
 from temporalio import activity
 
 from activities.budgets.slots import free_slot
-from activities.common.at_most_once import is_intent_settling, reusable_token, send_once_for_node
+from activities.common.at_most_once import is_intent_settling, record_and_send_for_node, reusable_token
 from activities.common.dependencies import Activities, limit_preflight_retries, limit_retries, now
 from activities.drain.admit import plan_live_drain
 from activities.groups.pools import pool_for_minimum_check
@@ -109,7 +109,7 @@ class ReleaseActivities(Activities):
         operation, token = drain.target.operation, reusable_token(node.record.intent) or str(uuid4())
         intent = Intent(deed=CloudAction.RELEASE, operation=operation, token=token, machine=release.machine)
         send = partial(account.write, lambda provider: provider.release(pool, machine, token))
-        return await send_once_for_node(deps, node, intent, check, send)
+        return await record_and_send_for_node(deps, node, intent, check, send)
 
     async def _free_slot_and_record(self, release: MachineInput) -> None:
         deps, target = self._deps, release.order.target

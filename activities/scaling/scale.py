@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from temporalio import activity
 
-from activities.common.at_most_once import group_intent_swap, is_intent_settling, reusable_token, send_once
+from activities.common.at_most_once import group_intent_swap, is_intent_settling, record_and_send, reusable_token
 from activities.common.dependencies import Activities, account_and_pool_spec, limit_preflight_retries, limit_retries
 from activities.groups.pools import find_pool_name, read_merged_pool
 from activities.nodes.machine_lookup import read_machine
@@ -94,7 +94,7 @@ class ScaleActivities(Activities):
                 token = reusable_token(sent) or str(uuid4())
                 intent = Intent(deed=CloudAction.RELEASE, operation=target.operation, token=token, machine=ref)
                 call_cloud = partial(account.write, lambda cloud: cloud.release(pool, machine, token))  # noqa: B023
-                await send_once(deps, swap, seen, intent, call_cloud)
+                await record_and_send(deps, swap, seen, intent, call_cloud)
 
     async def _choose_batch(
         self, plan: ScalePlan, group: Group, pool: Pool, scale: PlanScaleInput, skip: set[str]

@@ -13,7 +13,7 @@ from uuid import uuid4
 
 from temporalio import activity
 
-from activities.common.at_most_once import group_intent_swap, is_intent_settling, reusable_token, send_once
+from activities.common.at_most_once import group_intent_swap, is_intent_settling, record_and_send, reusable_token
 from activities.common.dependencies import Activities, Dependencies, account_and_pool_spec, limit_retries
 from activities.groups.pools import read_merged_pool
 from activities.health.new_nodes import admit_new_node, awaits_readiness_gate
@@ -196,7 +196,7 @@ class _PoolScaler:
             else:
                 provider.grow(self._spec, pool, size, token, places)
 
-        await send_once(self._deps, self._swap, seen, intent, lambda: self._account.write(call_cloud))
+        await record_and_send(self._deps, self._swap, seen, intent, lambda: self._account.write(call_cloud))
 
     async def _clear_finished_intent(self, group: Group, pool: Pool) -> Intent | None:
         """Clear the group's intent unless it is a request that the pool does not show yet, and return what is left."""

@@ -1,2 +1,2 @@
-"""The drain runbook. Start with `NodeDrainer.drained_node` in `drainer`, the steps that every runbook's drain takes.
-activities/drain/evictions.py lists every place where a PodDisruptionBudget is checked or overridden."""
+"""The drain runbook. Start with `workflow`, which shows its steps. `drainer` has them for every runbook that drains.
+activities/drain/evictions.py lists where a drain checks or overrides a PodDisruptionBudget."""

@@ -1,4 +1,4 @@
-"""The steps of a drain, shared by every runbook that drains a node. The numbers are those of docs/runbooks/drain.md."""
+"""The steps of a drain, shared by every runbook that drains a node."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -75,7 +75,7 @@ class NodeDrainer:
             force="force" in request.permissions_used,
             **(release.model_dump(include={"down_to", "idle_only", "but_for"}) if release else {}),
         )
-        self._admission = DrainAdmission(runbook, self.input, request.timeout, self._roll_back)
+        self.admission = DrainAdmission(runbook, self.input, request.timeout, self._roll_back)
 
     async def preview(self) -> Plan:
         return await run_activity(DrainAdmissionActivities.preview_drain, self.input, f"Plan the drain of {self._node}")
@@ -84,17 +84,22 @@ class NodeDrainer:
         return DrainResult.preview(await self.preview())
 
     async def run(self) -> DrainResult:
-        """Drain the node and leave it held. If that fails, roll back and raise."""
+        """Drain the node and leave it held, for a recall. If that fails, roll back and raise."""
         async with self.drained_node():
-            return await self._finish()  # 6. Report
+            return await self.finish()
 
     @asynccontextmanager
     async def drained_node(self) -> AsyncIterator[None]:
-        """Enter with the pods gone, holding the claim and a slot. The body must free both, unless it raises."""
+        """Take the same steps as `DrainNode` up to the move. The body must free the claim and the slot, or raise."""
+        async with self.roll_back_on_failure():
+            await self.admission.admit()
+            await self.admission.queue_for_slot()
+            await self.move_pods()
+            yield
+
+    @asynccontextmanager
+    async def roll_back_on_failure(self) -> AsyncIterator[None]:
         try:
-            await self._admission.admit()  # 2. Plan, and 3. Cordon
-            await self._admission.queue_for_slot()  # 4. Queue
-            await self._move_pods()  # 5. Move
             yield
         except DroverError as error:
             action = self._undo_action("cancelled" if error.code is Code.CANCELLED else "failed")
@@ -107,14 +112,14 @@ class NodeDrainer:
             await self._release_surge_node()
             raise
 
-    async def _move_pods(self) -> None:
-        self._accept_plan_or_raise(self._admission.plan)
-        if self._admission.plan.drains:
+    async def move_pods(self) -> None:
+        self._accept_plan_or_raise(self.admission.plan)
+        if self.admission.plan.drains:
             self._moved, self.drained = await self._run_rounds(), True
         self._is_past_drain = True
         raise_if_cancelled()
 
-    async def _finish(self) -> DrainResult:
+    async def finish(self) -> DrainResult:
         """Record on the node that it is drained, free the claim and the slot, and return the result."""
         end = self.input.end_input(self.summary)
         node = await run_shielded(MovePodsActivities.finish_drain, end, f"Mark {self._node} drained")
@@ -136,11 +141,11 @@ class NodeDrainer:
 
     def restart_timeout(self) -> None:
         """Give the step that follows the drain the whole timeout again."""
-        self._admission.deadline, self._extra_time = self._runbook.start_deadline(self.timeout), timedelta(0)
+        self.admission.deadline, self._extra_time = self._runbook.start_deadline(self.timeout), timedelta(0)
 
     def input_with_deadline(self) -> DrainInput:
         """Bring the input's deadline up to date, since a halt postpones it, and return the input."""
-        self.input.deadline = self._admission.deadline() + self._extra_time
+        self.input.deadline = self.admission.deadline() + self._extra_time
         return self.input
 
     def build_result(self, message: str, node: NodeResult | None = None) -> DrainResult:
@@ -197,4 +202,4 @@ class NodeDrainer:
 
     async def _release_surge_node(self) -> str:
         """Release the node that this drain bought, unless it is for a recall, which keeps it until it ends."""
-        return "" if self.input.is_recall else await release_surge_node(self._target, self._admission.surge_node)
+        return "" if self.input.is_recall else await release_surge_node(self._target, self.admission.surge_node)

@@ -1,4 +1,4 @@
-"""Drains a node, and leaves it cordoned until `drover resume`."""
+"""Drains a node, and leaves it cordoned until `drover resume`. The numbers are the steps in docs/runbooks/drain.md."""
 
 from typing import Any
 
@@ -24,11 +24,15 @@ class DrainNode(Runbook):
                 return await self._drain(request)
 
     async def _drain(self, request: DrainNodeRequest) -> DrainResult:
-        target = await self.find_node(request, "Drain")  # 1. Find the node, and wait for approval.
+        target = await self.find_node(request, "Drain")  # 1. Find
         drainer = NodeDrainer(self, target, request, DrainMode.NOTICE if request.notice else DrainMode.PLAIN)
         if request.dry_run:
             return self.conclude(request, target, await drainer.preview_result())
         await self.await_approval_if_required(request, target, drainer.preview_result)
-        result = await drainer.run()  # Steps 2 to 6.
+        async with drainer.roll_back_on_failure():  # `NodeDrainer.drained_node` takes steps 2 to 5 for other runbooks.
+            await drainer.admission.admit()  # 2. Plan, and 3. Cordon
+            await drainer.admission.queue_for_slot()  # 4. Queue
+            await drainer.move_pods()  # 5. Move
+            result = await drainer.finish()  # 6. Report
         result.message += f" It stays cordoned until `drover resume {request.node}`."
         return self.conclude(request, target, result)

@@ -24,11 +24,8 @@ class ReleaseNode(Runbook):
         with self.report_failures():
             request = ReleaseRequest.parse(*arguments)
             self._target = target = await self.find_node(request, "Release")
-            self._drainer = drainer = NodeDrainer(self, target, request, DrainMode.RELEASE)
             try:
-                # 1. Find
-                self._machine = await run_activity(ReleaseActivities.check_release, drainer.input, "Find the machine")
-                return await self.preview_or_run(request, target, self._preview, self._release)
+                return await self._release(request)
             except DroverError as error:
                 failed = error.code.exit is ExitCode.FAILED and error.code not in (Code.NODE_GONE, Code.CANCELLED)
                 if failed and request.idle_only and request.is_unattended:
@@ -36,14 +33,23 @@ class ReleaseNode(Runbook):
                     await self.notify(NotificationTopic.NEEDS_PERSON, title, error.cause, error.way_out, group)
                 raise
 
-    async def _release(self) -> DrainResult:
-        drainer, node, machine = self._drainer, self._target.node.name, self._machine.id
-        async with drainer.drained_node():  # 2. Drain. A failure in any later step rolls the drain back.
-            self.set_status(f"Releasing machine {machine}", ["the cloud confirms that it is gone"])
+    async def _release(self, request: ReleaseRequest) -> DrainResult:
+        target = self._target
+        self._drainer = drainer = NodeDrainer(self, target, request, DrainMode.RELEASE)
+        # 1. Find
+        self._machine = machine = await run_activity(ReleaseActivities.check_release, drainer.input, "Find the machine")
+        if request.dry_run:
+            return self.conclude(request, target, await self._preview())
+        await self.await_approval_if_required(request, target, self._preview)
+        # 2. Drain. A later failure undoes the drain, unless the cloud has accepted the release.
+        async with drainer.drained_node():
+            self.set_status(f"Releasing machine {machine.id}", ["the cloud confirms that it is gone"])
             drainer.restart_timeout()
-            await self.run_when_not_halted(self._target, self._commit_terminate_and_delete)  # Steps 3 to 5.
+            # 3. Commit, 4. Terminate and 5. Delete
+            await self.run_when_not_halted(target, self._commit_terminate_and_delete)
         moved = f" Before that, {drainer.summary}." if drainer.moves else ""
-        return drainer.build_result(f"{node} is released: the cloud confirms that {machine} is gone.{moved}")
+        message = f"{target.node.name} is released: the cloud confirms that {machine.id} is gone.{moved}"
+        return self.conclude(request, target, drainer.build_result(message))
 
     async def _commit_terminate_and_delete(self) -> None:
         """Take steps 3 to 5, which are numbered in `release_machine`. As one activity, no cancel can separate them."""
