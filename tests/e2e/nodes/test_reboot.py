@@ -32,7 +32,7 @@ async def test_a_reboot_drains_first_and_is_done_only_with_a_new_boot_id_and_eve
     group.conditions.reboot_delay, group.machines["gpu-0"].without_gpus, before = 2.5, True, await boot_id(fleet)
     reboot = await start(fleet, "RebootNode")
     await reboot.until_waiting("it has no new boot id")
-    assert ((await fleet.node("gpu-0")).ready, await fleet.pods_on("gpu-0")) == (True, [])
+    assert ((await fleet.node("gpu-0")).ready, await fleet.pods(on="gpu-0")) == (True, [])
     await reboot.until_waiting("only 0 of its 8 nvidia.com/gpu")
     assert (await fleet.node("gpu-0")).cordoned
     await fleet.annotate("gpu-0", lab_marks.ALLOCATABLE_GPUS, None)
