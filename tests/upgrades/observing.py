@@ -28,7 +28,14 @@ COMMANDS = (
     "breaker reset gpu --dry-run",
     "drain --no-such-flag",
 )
-_LATE = {"metric drover_operations_running", "metric drover_alert_router_up", "metric drover_budget_queued"}
+# The worker learns of these from lists that it fetches now and then, and Temporal's lists lag behind its workflows.
+_LATE = {
+    "metric drover_operations_running{type}",
+    "metric drover_oldest_approval_timestamp_seconds",
+    "metric drover_alert_router_up",
+    "metric drover_alerts_waiting",
+    "metric drover_budget_queued",
+}
 
 
 async def observed_surface(fleet):
@@ -48,8 +55,7 @@ async def observed_surface(fleet):
     async with serving(fleet.lab, fleet.task_queue) as server:
         await server.post("alertmanager", alert_senders.alertmanager_group(alert_senders.alertmanager_alert("nowhere")))
         names |= await _metrics(server.port, {"Authorization": f"Bearer {fleet.lab.viewer_token}"})
-    running = "metric drover_operations_running{type}"
-    names |= await fleet.until(lambda: _metrics(worker_port(worker)), lambda found: {running, *_LATE} <= found)
+    names |= await fleet.until(lambda: _metrics(worker_port(worker)), _LATE.issubset)
     await waiting.cancel()
     return sorted(names)
 
