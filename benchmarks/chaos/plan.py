@@ -56,7 +56,7 @@ class CutConnections:
 @dataclass(frozen=True)
 class InjectCloudFault:
     cloud: Cloud
-    harm: ApiFaultKind
+    kind: ApiFaultKind
     calls: int
 
 

@@ -47,7 +47,7 @@ class PlanRunner:
         self, chaos: ChaosLab, operators: Operators, settling: Settling, operations: asyncio.TaskGroup, faults: FaultLog
     ) -> None:
         self._settling = settling
-        self.havoc = faults
+        self.faults = faults
         self.in_flight: set[asyncio.Task[None]] = set()
         self._chaos = chaos
         self._operators = operators
@@ -79,7 +79,7 @@ class PlanRunner:
             await restarting
         if not (worker := self._chaos.lasting_worker.child).running:
             raise worker.exit_error()
-        self.havoc.memory.append(psutil.Process(worker.pid).memory_info().rss)
+        self.faults.memory.append(psutil.Process(worker.pid).memory_info().rss)
         task = self._operations.create_task(self._operators.perform(operation), name=f"operation {operation.number}")
         self.in_flight.add(task)
         task.add_done_callback(self.in_flight.discard)
@@ -91,7 +91,7 @@ class PlanRunner:
         self._slots.release()
 
     async def _inject(self, step: ChaosStep) -> None:
-        chaos, faults = self._chaos, self.havoc
+        chaos, faults = self._chaos, self.faults
         match step:
             case KillProcess(target, down_for):
                 await chaos.kill(target, down_for)
@@ -103,10 +103,10 @@ class PlanRunner:
                 async with chaos.relay.cut():
                     chaos.journal.note("cut the API server's connections")
                 faults.cuts += 1
-            case InjectCloudFault(cloud, harm, calls):
-                match = any_call if harm is ApiFaultKind.THROTTLE else any_write
-                faults.cloud_faults.append(chaos.clouds.emulators[cloud].inject_fault(harm, match, times=calls))
-                chaos.journal.note(f"{cloud} will {harm} {calls} calls")
+            case InjectCloudFault(cloud, kind, calls):
+                match = any_call if kind is ApiFaultKind.THROTTLE else any_write
+                faults.cloud_faults.append(chaos.clouds.emulators[cloud].inject_fault(kind, match, times=calls))
+                chaos.journal.note(f"{cloud} will {kind} {calls} calls")
             case LoseDatabase():
                 faults.recoveries.append(await run_recover(chaos))
                 await self._operators.repeat_alerts()

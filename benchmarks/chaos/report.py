@@ -13,8 +13,8 @@ _FINDINGS_SHOWN = 40
 
 
 def describe_seed(seed: int, result: ChaosResult, command: str) -> Iterator[str]:
-    memory = ", ".join(f"{size / 1e6:.0f}" for size in memory_by_quarter(result.havoc.memory))
-    counts = f"{result.planned.total()} operations, {result.havoc.kills.total()} kills, {result.seconds:.0f} s"
+    memory = ", ".join(f"{size / 1e6:.0f}" for size in memory_by_quarter(result.faults.memory))
+    counts = f"{result.planned.total()} operations, {result.faults.kills.total()} kills, {result.seconds:.0f} s"
     status = "FAILED" if result.findings else "passed"
     yield f"Seed {seed} {status}: {counts}. The lasting worker's memory by quarter: {memory} MB."
     yield from (f"  {finding}" for finding in result.findings[:_FINDINGS_SHOWN])
@@ -27,7 +27,7 @@ def describe_seed(seed: int, result: ChaosResult, command: str) -> Iterator[str]
 
 
 def show_totals(results: Sequence[ChaosResult]) -> None:
-    planned, fault_logs = _sum(result.planned for result in results), [result.havoc for result in results]
+    planned, fault_logs = _sum(result.planned for result in results), [result.faults for result in results]
     _show_outcomes("OPERATION", planned)
     _show_outcomes("OTHER WORKFLOWS", _sum(result.others for result in results))
     cloud_faults = Counter(str(fault.kind) for log in fault_logs for fault in log.cloud_faults for _ in fault.hits)
@@ -38,7 +38,7 @@ def show_totals(results: Sequence[ChaosResult]) -> None:
     recoveries = [marks for log in fault_logs for marks in log.recoveries]
     print_line(f"Databases lost: {len(recoveries)}. Marks that `drover recover` took over: {sum(recoveries)}.")
     print_line(f"Cloud calls with an injected fault: {_format_counts(cloud_faults)}.")
-    print_line(f"Done: {_format_counts(_sum(result.deeds for result in results))}.")
+    print_line(f"Done: {_format_counts(_sum(result.actions for result in results))}.")
     met = Counter(limit for result in results for limit, _ in result.known_limits)
     print_line(f"Known limits: {', '.join(f'{limit} {met[limit]}' for limit in KnownLimit)}.")
     passed, seconds = sum(not result.findings for result in results), sum(result.seconds for result in results)

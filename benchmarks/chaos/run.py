@@ -33,8 +33,8 @@ class ChaosResult:
     planned: Counter[tuple[str, str]] = field(default_factory=Counter)  # Counted by kind and outcome.
     # The other workflows, counted by type and outcome.
     others: Counter[tuple[str, str]] = field(default_factory=Counter)
-    deeds: Counter[str] = field(default_factory=Counter)
-    havoc: FaultLog = field(default_factory=FaultLog)
+    actions: Counter[str] = field(default_factory=Counter)
+    faults: FaultLog = field(default_factory=FaultLog)
     seconds: float = 0
 
 
@@ -43,7 +43,7 @@ async def run_plan(steps: list[ChaosStep], directory: Path) -> ChaosResult:
     async with running_chaos_lab(LabFolder.under(directory)) as chaos:
         run = ChaosRun(chaos)
         try:
-            await build_fleet(chaos, run.people)
+            await build_fleet(chaos, run.operators)
             await run.play(steps)
             if run.result.findings:
                 await _save_histories(chaos)
@@ -57,14 +57,14 @@ async def run_plan(steps: list[ChaosStep], directory: Path) -> ChaosResult:
 
 class ChaosRun:
     def __init__(self, chaos: ChaosLab) -> None:
-        self.people = Operators(chaos)
-        self.settling = Settling(chaos, self.people)
+        self.operators = Operators(chaos)
+        self.settling = Settling(chaos, self.operators)
         self.result = ChaosResult(chaos.journal.folder)
         self._chaos = chaos
 
     async def play(self, steps: list[ChaosStep]) -> None:
         async with asyncio.TaskGroup() as operations:
-            runner = PlanRunner(self._chaos, self.people, self.settling, operations, self.result.havoc)
+            runner = PlanRunner(self._chaos, self.operators, self.settling, operations, self.result.faults)
             await runner.run_steps(steps)
             self.result.findings += await self.settling.findings(runner.in_flight)
             for task in runner.in_flight:
@@ -76,16 +76,16 @@ class ChaosRun:
     async def _judge_writes(self) -> None:
         checker, result = self._chaos.checker, self.result
         for violation in await checker.violations():
-            if limit := findings.known_limit(violation, result.havoc.thaws):
+            if limit := findings.known_limit(violation, result.faults.thaws):
                 result.known_limits.append((limit, str(violation)))
             else:
                 result.findings.append(str(violation))
         writes = [write for write in checker.writes() if write.took_effect]
-        result.deeds.update({"Kubernetes writes": len(writes), "evictions": sum(write.evicts for write in writes)})
-        result.deeds.update(f"machine {entry.deed}" for entry in self._chaos.clouds.ledger() if entry.machine)
+        result.actions.update({"Kubernetes writes": len(writes), "evictions": sum(write.evicts for write in writes)})
+        result.actions.update(f"machine {entry.deed}" for entry in self._chaos.clouds.ledger() if entry.machine)
 
     async def _judge_outcomes(self) -> None:
-        result, planned = self.result, self.people.started
+        result, planned = self.result, self.operators.started
         written = to_json([write.body for write in self._chaos.checker.writes() if write.took_effect]).decode()
         endings = await self.settling.workflow_outcomes()
         # Temporal's workflow list lags.
@@ -99,17 +99,17 @@ class ChaosRun:
             harmless = asks_again and (run.raw_info.first_run_id or run.run_id) not in written
             overdue = bool(run.close_time and run.close_time - run.start_time >= timedelta(seconds=TIMEOUT_SECONDS))
             result.findings += findings.unexplained_failures(name, outcome, may_give_up=harmless or overdue)
-        for kind, name, outcome in self.people.answers:
+        for kind, name, outcome in self.operators.answers:
             result.planned[kind, outcome.code] += 1
             result.findings += findings.unexplained_failures(name, outcome, may_give_up=True)
 
     def _judge_processes(self) -> None:
         chaos, result = self._chaos, self.result
-        result.findings += findings.memory_growth(result.havoc.memory)
+        result.findings += findings.memory_growth(result.faults.memory)
         for log in sorted(result.logs.glob("*.log")):
             if KillTarget.WORKER in log.name or KillTarget.RECEIVER in log.name:
                 lines = log.read_text(errors="replace").splitlines()
-                result.findings += dict.fromkeys(findings.unexpected_tracebacks(log.name, lines, result.havoc.thaws))
+                result.findings += dict.fromkeys(findings.unexpected_tracebacks(log.name, lines, result.faults.thaws))
         dead = [process.name for process in (*chaos.kill_targets.values(), chaos.lasting_worker) if process.has_crashed]
         dead += [process.name for process in chaos.other_servers if not process.running]
         result.findings += (f"{name} died by itself" for name in dead)

@@ -13,22 +13,22 @@ from drover.model.common.enums import Cloud
 
 
 async def test_a_short_run_violates_no_invariant_and_then_finds_planted_violations(tmp_path):
-    async with running_chaos_lab(LabFolder.under(tmp_path)) as stage:
-        run = ChaosRun(stage)
-        await build_fleet(stage, run.people)
+    async with running_chaos_lab(LabFolder.under(tmp_path)) as chaos:
+        run = ChaosRun(chaos)
+        await build_fleet(chaos, run.operators)
         await run.play(build_plan(seed=1, operations=24, kills=4))
         result = run.result
         assert result.findings == [], f"The logs are in {result.logs}"
-        assert (result.planned.total(), result.havoc.kills) == (24, dict.fromkeys(KillTarget, 1))
-        assert (len(result.havoc.thaws), len(result.havoc.recoveries)) == (1, 1)
-        assert result.deeds["evictions"] > 0
+        assert (result.planned.total(), result.faults.kills) == (24, dict.fromkeys(KillTarget, 1))
+        assert (len(result.faults.thaws), len(result.faults.recoveries)) == (1, 1)
+        assert result.actions["evictions"] > 0
 
-        await stage.cluster.create(workloads.pod("stray"), workloads.job("idle", {"suspend": True}))
-        cloud = stage.clouds.emulators[Cloud.AWS]
+        await chaos.cluster.create(workloads.pod("stray"), workloads.job("idle", {"suspend": True}))
+        cloud = chaos.clouds.emulators[Cloud.AWS]
         cloud.model.conditions.never_join = 1
         cloud.model.request(cloud.api.add_external_pool("forgotten"))
-        victim = next(pod for pod in stage.items("pods") if objects.labels(pod).get("app") == "tuner")
-        async with KubeClient.from_kubeconfig(str(stage.lab.folder.rogue_kubeconfig)) as drover:
+        victim = next(pod for pod in chaos.items("pods") if objects.labels(pod).get("app") == "tuner")
+        async with KubeClient.from_kubeconfig(str(chaos.lab.folder.rogue_kubeconfig)) as drover:
             await drover.delete(
                 f"/api/v1/namespaces/{scenario.NAMESPACE}/pods/{objects.name(victim)}", uid=objects.uid(victim)
             )
