@@ -14,9 +14,9 @@ chart: install
 test: install
 	$(MAKE) --no-print-directory -j2 lint pytest
 
-# A lab spends half its time waiting, so four keep two cores busy. With more, their servers starve.
+# A lab spends most of its time waiting, so it takes six to keep two cores busy.
 pytest: compile
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 6 --dist worksteal $(ARGS)
 
 # The tests on real kubelets, which need root. `test` runs them too.
 real: compile
