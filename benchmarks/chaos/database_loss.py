@@ -1,5 +1,6 @@
 """Erases Temporal's database, and recovers with `drover recover` as an operator would."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -19,6 +20,7 @@ from drover.model.common.temporal_names import DEFAULT_TASK_QUEUE, router_id
 # The other faults continue during the recovery. After one of these errors, an operator would run the command again.
 _RETRYABLE = (Code.NO_WORKER, Code.TEMPORAL_UNREACHABLE, Code.CLUSTER_UNREACHABLE)
 _MAX_ATTEMPTS = 10
+_RETRY_SECONDS = 3  # A refused connection fails at once, so without a pause one restart would use up every attempt.
 
 
 async def lose_database(chaos: ChaosLab, down_for: float, just_before: Callable[[], Awaitable[None]]) -> None:
@@ -48,6 +50,7 @@ async def run_recover(chaos: ChaosLab) -> int:
             return sum(namespace["marks"] for namespace in outcome["result"]["namespaces"])
         if outcome["error"]["code"] not in _RETRYABLE:
             break
+        await asyncio.sleep(_RETRY_SECONDS)
     raise DroverError(Code.LAB_FAILED, f"`drover recover` failed: {outcome['error']}")
 
 
