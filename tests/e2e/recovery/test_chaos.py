@@ -11,12 +11,15 @@ from drover.lab.kube import objects
 from drover.lab.manifests import workloads
 from drover.model.common.enums import Cloud
 
+# Faults can end any one drain before it evicts a pod. This plan has nine, and six come after the database is lost.
+SEED = 19
+
 
 async def test_a_short_run_violates_no_invariant_and_then_finds_planted_violations(tmp_path):
     async with running_chaos_lab(LabFolder.under(tmp_path)) as chaos:
         run = ChaosRun(chaos)
         await build_fleet(chaos, run.operators)
-        await run.play(build_plan(seed=1, operations=24, kills=4))
+        await run.play(build_plan(seed=SEED, operations=24, kills=4))
         result = run.result
         assert result.findings == [], f"The logs are in {result.logs}"
         assert (result.planned.total(), result.faults.kills) == (24, dict.fromkeys(KillTarget, 1))
