@@ -9,7 +9,7 @@ from drover.model.nodes.record import Entry, NodeRecord
 
 _OUTCOMES = {
     AlertOutcome.DONE: "Action: {action}",
-    AlertOutcome.JOINED: "It joined what was under way",
+    AlertOutcome.JOINED: "The action was already under way",
     AlertOutcome.STALE: "Ignored",
     AlertOutcome.RESOLVED: "Resolved before it had any effect",
     AlertOutcome.OBSERVED: "Drover would {action} the node",
