@@ -108,7 +108,8 @@ async def _follow(follower: KernelLogFollower, host: Host, notifier: FaultNotifi
                 notifier.notify()
             reported = current
             with suppress(TimeoutError):
-                await asyncio.wait_for(arrived.wait(), _POLL_SECONDS)
+                async with asyncio.timeout(_POLL_SECONDS):
+                    await arrived.wait()
     except Unreadable as why:
         with suppress(Unreadable):
             loop.remove_reader(follower.fileno())

@@ -53,7 +53,8 @@ class WorkerMetrics:
     async def page(self) -> web.Response:
         if not self._fetched.is_set():  # Without this wait, a worker that has just started would seem disconnected.
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._fetched.wait(), _FIRST_FETCH_SECONDS)
+                async with asyncio.timeout(_FIRST_FETCH_SECONDS):
+                    await self._fetched.wait()
         if (began := time.monotonic()) >= self._good_until:
             self._gauges = render_metrics([*self._cluster_gauges(), *self._temporal_gauges()])
             self._good_until = began + (time.monotonic() - began) * _CACHE_FACTOR

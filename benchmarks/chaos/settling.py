@@ -188,7 +188,8 @@ async def _until_none(check: Look, seconds: float) -> list[object]:
     deadline = time.monotonic() + seconds
     while True:
         try:
-            found = await asyncio.wait_for(check(), _ENDING_SECONDS)
+            async with asyncio.timeout(_ENDING_SECONDS):
+                found = await check()
         except TimeoutError:
             return ["a request to Drover got no answer"]
         if not found or time.monotonic() >= deadline:

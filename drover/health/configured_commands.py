@@ -32,7 +32,8 @@ async def _run(command: list[str]) -> None:
     except OSError as error:
         raise DroverError(Code.AGENT_FAILED, f"The agent cannot run {command[0]}: {error.strerror}.") from None
     try:
-        output, _ = await asyncio.wait_for(process.communicate(), COMMAND_SECONDS)
+        async with asyncio.timeout(COMMAND_SECONDS):
+            output, _ = await process.communicate()
     except TimeoutError:
         with suppress(ProcessLookupError):
             process.kill()  # Do not wait for it: a process that is stuck in the driver never exits.

@@ -42,7 +42,8 @@ class LocalMachine:
             reading.set_running_or_notify_cancel()
             threading.Thread(target=self._read_into, args=(source, reading), daemon=True).start()
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(reading), source.timeout_seconds)
+            async with asyncio.timeout(source.timeout_seconds):
+                return await asyncio.wrap_future(reading)
         except TimeoutError:
             raise Unreadable(f"Reading {source.name} took more than {source.timeout_seconds:g} s") from None
 

@@ -155,7 +155,8 @@ class KubeClient:
         """Raise within seconds if the server is unreachable, even if it accepts connections and never answers."""
         await self._credentials.current()  # A slow credential plugin must not count against the server.
         try:
-            await asyncio.wait_for(self.get("/version"), _CHECK_SECONDS)
+            async with asyncio.timeout(_CHECK_SECONDS):
+                await self.get("/version")
         except TimeoutError:
             raise self.unreachable_error("no answer") from None
 

@@ -103,7 +103,8 @@ class ChildProcess:
             if grace and self.running:
                 with suppress(ProcessLookupError, TimeoutError):
                     self._process.terminate()
-                    await asyncio.wait_for(self.wait(), grace)
+                    async with asyncio.timeout(grace):
+                        await self.wait()
         finally:
             with suppress(ProcessLookupError):
                 self._process.kill()

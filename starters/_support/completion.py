@@ -71,6 +71,10 @@ def _names(ctx: typer.Context, plural: str) -> list[str]:
 def _quietly(read: Callable[[], Awaitable[Iterable[str]]]) -> list[str]:
     import asyncio
 
+    async def read_in_time() -> Iterable[str]:
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
+            return await read()
+
     with suppress(DroverError, TimeoutError):
-        return sorted(filter(_SHELL_SAFE.fullmatch, asyncio.run(asyncio.wait_for(read(), _TIMEOUT_SECONDS))))
+        return sorted(filter(_SHELL_SAFE.fullmatch, asyncio.run(read_in_time())))
     return []

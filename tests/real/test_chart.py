@@ -249,7 +249,8 @@ async def the_workers_drain_their_own_node(fleet):
 
     async with losing_no_request(fleet):
         drain = await start_drain(fleet, SECOND)
-        result = await asyncio.wait_for(drain.handle.result(), PATIENCE)
+        async with asyncio.timeout(PATIENCE):
+            result = await drain.handle.result()
 
     own = {"drover-worker": "label", "drover-server": "label"}
     assert methods(result["moved"]) == {"llm": "label", "stricken": "label", "db": "placeholder", **own}

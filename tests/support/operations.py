@@ -21,7 +21,8 @@ class OperationHandle:
         self.handle = fleet.temporal.get_workflow_handle(handle.id)
 
     async def result(self):
-        return await asyncio.wait_for(self.handle.result(), RESULT_SECONDS)
+        async with asyncio.timeout(RESULT_SECONDS):
+            return await self.handle.result()
 
     async def failure(self, code):
         """Wait for the workflow to fail with `code`, and return the failure's JSON."""

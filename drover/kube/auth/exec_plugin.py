@@ -31,7 +31,8 @@ async def run_exec_plugin(context: KubeContext) -> dict[str, str]:
     except OSError as error:
         raise failed(f"cannot be run: {error.strerror}. {plugin.get('installHint') or ''}".strip()) from error
     try:
-        out, err = await asyncio.wait_for(process.communicate(), TIMEOUT_SECONDS)
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            out, err = await process.communicate()
     except TimeoutError:
         raise failed(f"did not finish in {TIMEOUT_SECONDS} s.") from None
     finally:

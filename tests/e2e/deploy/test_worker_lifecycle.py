@@ -41,7 +41,8 @@ async def test_a_worker_is_ready_only_while_it_can_work_and_no_outage_restarts_i
             await until("TemporalUnreachable")
 
             os.kill(worker.pid, signal.SIGTERM)  # with nobody to hand its work to
-            assert await asyncio.wait_for(worker.wait(), 30) == 0
+            async with asyncio.timeout(30):
+                assert await worker.wait() == 0
 
 
 async def test_on_sigterm_an_activity_moves_to_the_other_worker_without_waiting_for_a_timeout(fleet):

@@ -305,7 +305,8 @@ async def test_a_worker_that_is_asked_to_stop_exits_cleanly_and_undoes_nothing(f
 
     os.kill(worker.pid, signal.SIGTERM)
 
-    assert await asyncio.wait_for(worker.wait(), 30) == 0
+    async with asyncio.timeout(30):
+        assert await worker.wait() == 0
     assert (await fleet.get(old)).detached
     await fleet.start_worker()
     await let_go()

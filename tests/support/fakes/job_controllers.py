@@ -112,7 +112,8 @@ class FakeJobControllers:
         }
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), 0.5)
+                async with asyncio.timeout(0.5):
+                    await self._changed.wait()
             self._changed.clear()
             work = [(step, item) for kind, step in steps.items() for item in self._all(kind)]
             for step, item in [] if self.paused else [*work, (self._kueue, None)]:

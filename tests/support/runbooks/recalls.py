@@ -70,7 +70,8 @@ class FakeRecalledNode:
     async def _watch(self, watch):
         if watch.gist == str(self._changes):
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), (watch.until - from_now()).total_seconds())
+                async with asyncio.timeout((watch.until - from_now()).total_seconds()):
+                    await self._changed.wait()
 
     def _change_stage(self, change):
         if change.move == "production" and change.gate.findings and not change.request.override:
