@@ -166,11 +166,12 @@ def _claim(drain: DrainInput, plan: Plan, record: NodeRecord) -> None:
     record.claim = Claim(
         operation=operation, since=at, policy=drain.policy, allow=drain.allow, notice=drain.is_notice, stricken=failed
     )
+    record.claim.only = drain.only
     if record.recall:
         evicted = (move.headcount for move in plan.moves if move.method is Method.EVICT)
         displaced = Counter(baseline.workload_uid for baseline in evicted if baseline)
         record.recall.displaced = dict(Counter(record.recall.displaced) + displaced)
-    if not drain.is_recall:
+    if not drain.is_recall and drain.only is None:
         hold = Hold(
             kind=HoldKind.DRAIN, operation=operation, since=at, reason=target.reason, by=target.by, provisional=True
         )

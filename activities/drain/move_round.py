@@ -17,7 +17,7 @@ from drover.model.common.enums import Allow, Policy
 from drover.model.common.errors import DroverError
 from drover.model.common.notifications import Message, NotificationTopic
 from drover.model.common.text import fingerprint, join_some
-from drover.model.drain.payloads import DrainMode, MoveRoundInput, MoveRoundResult
+from drover.model.drain.payloads import MoveRoundInput, MoveRoundResult
 from drover.model.drain.plan import Blocker
 from drover.model.jobs.moves import JobMovePhase
 from drover.model.nodes.record import HoldKind, NodeRecord
@@ -55,7 +55,7 @@ class MoveRound:
             moves=round.moves,
             started=round.started.timestamp(),
             own_pod=deps.own_pod,
-            partial=self._input.mode is DrainMode.FAILED_GPUS,
+            partial=self._input.is_partial,
             may_override_pdbs=Allow.BUDGET_OVERRIDE in self._input.allow,
             graceful=self._input.policy is Policy.GRACEFUL,
             jobs=round.jobs,

@@ -32,7 +32,10 @@ _MAX_REPLANS = 10
 
 
 class NodeDrainer:
-    """One attempt to drain a node. The keyword arguments are for a recall, which may be granted more permissions."""
+    """One attempt to drain a node. With `only`, it moves just those pods, and leaves the node schedulable.
+
+    The other keyword arguments are for a recall, which may be granted more permissions.
+    """
 
     def __init__(
         self,
@@ -41,6 +44,7 @@ class NodeDrainer:
         request: BaseDrainRequest,
         mode: DrainMode,
         *,
+        only: list[str] | None = None,
         allow: list[Allow] | None = None,
         returning: Sequence[str] = (),
         failed_gpu_pods: Sequence[str] = (),
@@ -66,6 +70,7 @@ class NodeDrainer:
             policy=Policy.EVICT if request.policy is Policy.EVICT else Policy.GRACEFUL,
             allow=request.allow if allow is None else allow,
             alongside=request.alongside,
+            only=only,
             returning=list(returning),
             stricken=list(failed_gpu_pods),
             deadline=workflow.now() + request.timeout,

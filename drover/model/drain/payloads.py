@@ -40,7 +40,7 @@ class EndDrainInput(NodeInput):
     attempt: str
     detail: str
     timed_out: bool = False
-    emptied: bool = True  # False if only the pods on failed GPUs were evicted. The name is stored.
+    emptied: bool = True  # False if some pods were meant to stay. The name is stored.
     undo_action: str = "drain-undone"  # what the node's history calls a rollback
 
 
@@ -58,6 +58,7 @@ class DrainInput(NodeInput):
     force: bool = False
     awaited_window: bool = False
     stricken: list[str] = []  # The pods on failed GPUs. The name is stored.
+    only: list[str] | None = None  # the UIDs of the pods to move, if not all; such a drain taints but does not cordon
     # These are the options of a release (see ReleaseRequest).
     down_to: int | None = None
     idle_only: bool = False
@@ -101,9 +102,13 @@ class DrainInput(NodeInput):
     def stops_machine(self) -> bool:
         return self.mode in (DrainMode.REBOOT, DrainMode.RELEASE)
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether some pods are meant to stay on the node."""
+        return self.mode is DrainMode.FAILED_GPUS or self.only is not None
+
     def end_input(self, detail: str) -> EndDrainInput:
-        emptied = self.mode is not DrainMode.FAILED_GPUS
-        return EndDrainInput(target=self.target, attempt=self.attempt, detail=detail, emptied=emptied)
+        return EndDrainInput(target=self.target, attempt=self.attempt, detail=detail, emptied=not self.is_partial)
 
 
 class AdmissionResult(BaseModel):

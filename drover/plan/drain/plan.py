@@ -1,6 +1,7 @@
 """Plans a drain: how each pod leaves, where it is likely to go, and what blocks the drain."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 
 from drover.model.cluster.fleet import Fleet
@@ -18,7 +19,7 @@ from drover.plan.drain.pdbs import add_pdb_descriptions, pdb_blockers
 from drover.plan.drain.plan_inputs import PlanInputs
 from drover.plan.drain.replica_counts import ReplicaCount, replica_baseline
 from drover.plan.drain.warnings import add_pre_stop_waits, move_warnings
-from drover.plan.jobs.discovery import ranks_of
+from drover.plan.jobs.discovery import job_of, ranks_of
 from drover.plan.jobs.plan import JobPlanner
 from drover.plan.nodes import local_data
 from drover.plan.scheduling.device_capacity import has_unknown_claims, needs_devices, why_claims_exceed_quota
@@ -38,6 +39,7 @@ class _Planner:
         self._plan = Plan(node=inputs.node, policy=inputs.policy)
         self._closed = {inputs.node, *inputs.alongside, *inputs.ahead}
         self._simulator = simulator or SchedulingSimulator(fleet, self._closed)
+        self._chosen = None if inputs.only is None else _with_their_jobs(fleet, inputs.only)
         self._candidate_nodes: dict[str, list[str]] = {}  # by pod UID
         self._placed: dict[str, str] = {}  # by pod UID, the node whose capacity the simulator has taken for the pod
         self._rank_moves: dict[str, Move | None] = {}  # by pod UID, for the pods of multi-node jobs
@@ -198,6 +200,8 @@ class _Planner:
         return runs_drover(pod, self._inputs.own_pod)
 
     def _why_staying(self, pod: Pod) -> str:
+        if self._chosen is not None and pod.uid not in self._chosen:
+            return "it was not chosen to move"
         if pod.is_per_node and not pod.stay_reason:
             return f"{pod.owner_kind}, one for each node"
         return self._fleet.why_pod_stays(pod)
@@ -253,7 +257,7 @@ class _Planner:
         reservations = [pod.reservation for pod in fleet.marked_pods if pod.reservation and pod.live]
         reserved = {mark.uid: mark.node for mark in reservations if mark.node not in self._closed}
         self._placed = dict(reserved)
-        others = [pod for node in inputs.ahead if node != inputs.node for pod in fleet.pods_to_drain(node)]
+        others = [pod for node in inputs.ahead if node != inputs.node for pod in _pods_leaving(fleet, node)]
         others += [pod for pod in fleet.pods_to_drain(inputs.node) if pod.uid in inputs.planned]
         replacements_counted: Counter[str] = Counter()
         unplaced = []
@@ -297,6 +301,18 @@ class _Planner:
                 move.wave = len(surging)
             else:
                 move.wave = shapes.setdefault((_size(pod), _constraint_count(pod)), len(shapes))
+
+
+def _with_their_jobs(fleet: Fleet, uids: Collection[str]) -> set[str]:
+    """Add the other ranks of each pod's multi-node job, because they all stop together."""
+    jobs = {job.name: job for uid in uids if (pod := fleet.pods.get(uid)) and (job := job_of(fleet, pod))}
+    return {*uids, *(rank.uid for job in jobs.values() for rank in ranks_of(fleet, job))}
+
+
+def _pods_leaving(fleet: Fleet, name: str) -> list[Pod]:
+    """Return the pods that the node's drain moves, which may be only some of them."""
+    claim = node.record.claim if (node := fleet.nodes.get(name)) else None
+    return [pod for pod in fleet.pods_to_drain(name) if not claim or claim.only is None or pod.uid in claim.only]
 
 
 def _hardest_first(pods: list[Pod]) -> list[Pod]:

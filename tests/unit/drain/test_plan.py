@@ -346,3 +346,12 @@ def test_host_anti_affinity_blocks_a_drain_when_every_other_node_has_a_replica()
     app = workload_with_pods("Deployment", "app", ["source", "a", "b"], needs=apart)
     [blocker] = drain_plan(node("a"), node("b"), *app).blockers
     assert (blocker.code, "2 nodes: pod anti-affinity" in blocker.cause) == (Code.NO_ROOM, True)
+
+
+def test_a_drain_of_chosen_pods_is_not_blocked_by_the_pods_that_stay():
+    *owners, chosen = workload_with_pods("Deployment", "app")
+
+    plan = drain_plan(*owners, chosen, pod("bare"), SPARE, only=[chosen.uid])
+
+    assert [(move.pod, move.method) for move in plan.pods] == [("ns/app-0", Method.LABEL), ("ns/bare", Method.STAYS)]
+    assert not plan.blockers
