@@ -22,6 +22,7 @@ from drover.model.common.temporal_names import DEFAULT_TASK_QUEUE
 from drover.model.common.text import join_some, shorten
 from drover.model.common.validation import describe_errors, must_match, normalise_field_names
 from drover.model.groups.bmc import BmcAccount
+from drover.model.settings.assist import AssistSettings
 from drover.model.settings.drain import MoveSettings
 from drover.model.settings.health import AgentSettings, HealthSettings
 from drover.model.settings.owners import OwnerEntry
@@ -66,6 +67,8 @@ class Settings(BaseSettings):
     """How long a deleted group stays listed."""
     moves: MoveSettings = Field(default_factory=MoveSettings)
     """How long a drain waits for a job, a checkpoint or an image."""
+    assist_drains: AssistSettings = Field(default_factory=AssistSettings)
+    """Whether Drover moves the pods that other tools evict, and the webhook through which it hears of them."""
     owners: Annotated[list[OwnerEntry], Field(max_length=100)] = []
     """A list of other controllers that own pods. It takes precedence over Drover's [table](../concepts/owners.md)."""
     budget: BudgetRules = Field(default_factory=BudgetRules)

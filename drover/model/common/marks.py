@@ -67,6 +67,8 @@ OUT_OF_TRAFFIC = "gpu-drover.io/out-of-traffic"  # during its cutover
 
 # On a Pod, set by its owner
 JOB = "gpu-drover.io/job"  # label: the pods of a namespace that have the same value are moved together
+ASSIST_DRAINS = "gpu-drover.io/assist-drains"  # label, also on a Namespace: `off` or `false` leaves its evictions alone
+ASSIST_OPT_OUTS = ("off", "false")
 INDEPENDENT = "gpu-drover.io/independent"  # the pod can run without the other pods of its job
 CACHE = "gpu-drover.io/cache"  # also on a PersistentVolume or its claim: the data there may be lost
 CHECKPOINT = "gpu-drover.io/checkpoint"
@@ -92,6 +94,7 @@ EXTRA_REPLICAS = "gpu-drover.io/extra-replicas"  # on a static NodePool: what a 
 # Drover's own objects
 PLACEHOLDER_PRIORITY_CLASS = "gpu-drover-placeholder"
 CUTOVER_POLICY = "gpu-drover-cutover"  # a ValidatingAdmissionPolicy and its binding
+EVICTION_WEBHOOK = "gpu-drover-evictions"  # a ValidatingWebhookConfiguration, its Service and its Secret
 BUDGET = "drover-budget"
 BUDGET_OF = "gpu-drover.io/budget-of"  # label: the group
 COPY_OF = "gpu-drover.io/copy-of"  # label: the group whose pools a ConfigMap records
