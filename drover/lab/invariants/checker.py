@@ -13,10 +13,18 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from drover.kube.client import Json, KubeClient
 from drover.lab.clouds.models import LedgerEntry
-from drover.lab.invariants.evidence import AuditedWrite, ObjectChange, Violation, WorkflowRunRef
+from drover.lab.invariants.evidence import (
+    EVICTION_LIMIT_SECONDS,
+    AuditedWrite,
+    ObjectChange,
+    OtherTools,
+    Violation,
+    WorkflowRunRef,
+)
 from drover.lab.invariants.leftovers import find_leftovers
 from drover.lab.invariants.replay import find_violations
 from drover.lab.kube.mirror import Mirror, mirroring
+from drover.lab.runtime.control_plane import WORKER_USERS
 from drover.model.groups.status import API_VERSION
 
 Ledger = Callable[[], list[LedgerEntry]]  # returns everything that the fake clouds have done
@@ -76,10 +84,21 @@ class InvariantChecker:
         self._offset = self._audit_log.stat().st_size
         self._started_at = time.time()
         self._writes: list[AuditedWrite] = []
+        self._evictions_by_others: list[AuditedWrite] = []
+        self.eviction_limit: float = EVICTION_LIMIT_SECONDS  # A scenario that gives Drover another limit sets this.
         self._arrived: dict[str, str] = {}  # by audit id
 
     def writes(self) -> list[AuditedWrite]:
         """Return Drover's writes since the checker or the scenario started."""
+        self._read_audit_log()
+        return [write for write in self._writes if write.sent_at >= self._started_at]
+
+    def evictions_by_others(self) -> list[AuditedWrite]:
+        """Return the evictions that anyone but Drover has asked for, whether or not they were refused."""
+        self._read_audit_log()
+        return [write for write in self._evictions_by_others if write.sent_at >= self._started_at]
+
+    def _read_audit_log(self) -> None:
         with self._audit_log.open("rb") as log:
             log.seek(self._offset)
             for line in log:
@@ -87,19 +106,19 @@ class InvariantChecker:
                     self._offset += len(line)
                     if line.startswith(b'{"kind":"Event"'):  # The first offset may be in the middle of a line.
                         self._audited(from_json(line))
-        return [write for write in self._writes if write.sent_at >= self._started_at]
 
     def unanswered_requests(self) -> list[str]:
         """Return the requests whose arrival was logged but whose outcome was not. Their changes cannot be checked."""
-        self.writes()
+        self._read_audit_log()
         return list(self._arrived.values())
 
     async def violations(self, announced: Collection[str] = ()) -> list[Violation]:
         """Return all violations so far, except those of I7. `announced` names the pods that may be preempted."""
         await self._catch_up()  # This also gives the server time to log a request that it has only just answered.
         writes, entries = self.writes(), self._ledger()
+        others = OtherTools(self.evictions_by_others(), self.eviction_limit)
         await self._catch_up()
-        return find_violations(self.changes, writes, announced, entries)
+        return find_violations(self.changes, writes, announced, entries, others)
 
     async def leftovers(self) -> list[Violation]:
         """Return the leftovers, which violate I7 if no operation is open now."""
@@ -132,7 +151,8 @@ class InvariantChecker:
             self._arrived[event["auditID"]] = f"{event['verb']} {event['requestURI']}"
         else:
             self._arrived.pop(event["auditID"], None)
-            self._writes.append(AuditedWrite.from_audit(event))
+            by_drover = event["user"].get("username") in WORKER_USERS
+            (self._writes if by_drover else self._evictions_by_others).append(AuditedWrite.from_audit(event))
 
     def _changed(self, resource: str, item: Json, deleted: bool) -> None:
         self.changes.append(ObjectChange(resource, item, deleted, time.time()))

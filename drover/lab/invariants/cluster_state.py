@@ -2,13 +2,16 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from drover.kube.client import Json
-from drover.lab.invariants.evidence import ChangeStep, ObjectChange
+from drover.lab.invariants.evidence import AuditedWrite, ChangeStep, ObjectChange
 from drover.lab.kube import objects
 from drover.model.common import marks
 from drover.model.cutover.results import UNREADY_REASON
+
+_DRAINERS_TAINTS = {"karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"}
 
 
 def read_mark(item: Json, annotation: str) -> Any:
@@ -27,6 +30,15 @@ def claim_on(node: Json | None) -> Json:
 def run_id(marked: Any) -> str | None:
     """Return the run id of the operation that a claim or another mark names."""
     return marked.get("operation", {}).get("run_id") if isinstance(marked, dict) else None
+
+
+def is_assisting(claim: Json) -> bool:
+    return bool(claim.get("operation", {}).get("type") == "AssistDrain")
+
+
+def is_closed(node: Json) -> bool:
+    """Return whether the node is cordoned, or has the taint that Karpenter or cluster-autoscaler sets to drain it."""
+    return bool(node["spec"].get("unschedulable")) or not _DRAINERS_TAINTS.isdisjoint(objects.taint_keys(node))
 
 
 def is_placeholder(pod: Json) -> bool:
@@ -71,7 +83,9 @@ def is_serving(pod: Json) -> bool:
 class ClusterState:
     WORKLOADS: ClassVar = ("Deployment", "ReplicaSet", "StatefulSet", "Job")  # the owner kinds that are watched
 
-    def __init__(self) -> None:
+    def __init__(self, evictions_by_others: Sequence[AuditedWrite] = ()) -> None:
+        self.evictions_by_others = evictions_by_others  # all of them, including those that are still to come
+        self.closed_under_claim: set[tuple[str, str | None]] = set()  # by node and run; see `chosen_pods`
         self._items: defaultdict[str, dict[str, Json]] = defaultdict(dict)
         self.at_claim: dict[str, tuple[ClusterState, float]] = {}  # by node: the state when it was claimed, and when
         self.released: dict[str, tuple[Json, float]] = {}  # by pod UID: the placeholder that Drover deleted, and when

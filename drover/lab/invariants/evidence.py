@@ -1,5 +1,6 @@
 """The evidence that the checker collects, and the violations that it reports."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import parse_qs, urlsplit
@@ -7,6 +8,8 @@ from urllib.parse import parse_qs, urlsplit
 from drover.kube.client import Json
 from drover.lab.clouds.models import LedgerEntry
 from drover.lab.kube import objects
+
+EVICTION_LIMIT_SECONDS = 600  # the default that the manual states
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class ObjectChange:
 
 @dataclass(frozen=True)
 class AuditedWrite:
-    """One of Drover's requests from the audit log, whether or not it succeeded."""
+    """A request from the audit log, whether or not it succeeded: one of Drover's, or another tool's eviction."""
 
     verb: str
     resource: str
@@ -56,6 +59,7 @@ class AuditedWrite:
     done_at: float = 0
     denied_by_rbac: bool = False
     api: str = ""  # the root of its resource's paths, such as /apis/batch/v1
+    message: str = ""  # the server's reason for a refusal
 
     @classmethod
     def from_audit(cls, event: Json) -> Self:
@@ -75,6 +79,7 @@ class AuditedWrite:
             done_at=objects.epoch(event["stageTimestamp"]),
             denied_by_rbac=event.get("annotations", {}).get("authorization.k8s.io/decision") == "forbid",
             api=f"/apis/{target['apiGroup']}/{target.get('apiVersion')}" if target.get("apiGroup") else "/api/v1",
+            message=event.get("responseStatus", {}).get("message", ""),
         )
 
     @property
@@ -100,6 +105,14 @@ class AuditedWrite:
 
     def __str__(self) -> str:
         return f"{self.verb} {'/'.join(filter(None, (self.resource, self.subresource)))} {self.target}"
+
+
+@dataclass(frozen=True)
+class OtherTools:
+    """The evictions that anyone but Drover asked for, and the seconds for which Drover may refuse each."""
+
+    evictions: Sequence[AuditedWrite] = ()
+    limit: float = EVICTION_LIMIT_SECONDS
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,15 @@ import math
 from collections.abc import Iterator
 
 from drover.kube.client import Json
-from drover.lab.invariants.cluster_state import ClusterState, claim_on, is_detached, is_drover_pod, read_mark, run_id
+from drover.lab.invariants.cluster_state import (
+    ClusterState,
+    claim_on,
+    is_assisting,
+    is_detached,
+    is_drover_pod,
+    read_mark,
+    run_id,
+)
 from drover.lab.invariants.evidence import AuditedWrite, ChangeStep, ObjectChange, Violation
 from drover.lab.invariants.notices import is_under_notice
 from drover.lab.kube import objects
@@ -41,7 +49,7 @@ def check_pod_disruption(state: ClusterState, step: ChangeStep) -> Iterator[Viol
     detached = is_detached(step.after) and not is_detached(step.before)
     if step.write and (step.write.removes or detached) and not is_drover_pod(step.before):
         node = state.node_of(step.before)
-        if not state.job_move_of(step.before):
+        if not (state.job_move_of(step.before) or is_assisting(claim_on(node))):  # Other rules judge these.
             yield from check_has_slot(state, node, f"{objects.full_name(step.before)} was disrupted")
         yield from _check_not_monitoring_only(state, node, f"{objects.full_name(step.before)} was disrupted on")
 

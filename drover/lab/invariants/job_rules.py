@@ -5,7 +5,14 @@ from collections.abc import Iterator
 
 from drover.lab.invariants import group_rules, stop_rules
 from drover.lab.invariants.capacity_rules import has_reserved_capacity
-from drover.lab.invariants.cluster_state import ClusterState, claim_on, is_live, newly_committed_move, run_id
+from drover.lab.invariants.cluster_state import (
+    ClusterState,
+    claim_on,
+    is_assisting,
+    is_live,
+    newly_committed_move,
+    run_id,
+)
 from drover.lab.invariants.evidence import ChangeStep, Violation
 from drover.lab.invariants.failed_gpus import is_on_failed_gpu
 from drover.lab.invariants.notices import is_notice_due
@@ -26,7 +33,8 @@ def check_job_move(state: ClusterState, step: ChangeStep) -> Iterator[Violation]
     if driver is None:
         yield Violation("I1", f"{name} was stopped by an operation that had claimed none of its nodes")
         return
-    yield from group_rules.check_has_slot(state, driver, f"{name} was stopped")
+    if not is_assisting(claim_on(driver)):  # `chosen_pods` judges that.
+        yield from group_rules.check_has_slot(state, driver, f"{name} was stopped")
     is_urgent = any(is_on_failed_gpu(state, pod) for pod in ranks) or is_notice_due(state, ranks, now)
     if not (is_urgent or _WAIVERS.intersection(claim_on(driver).get("allow", ()))):
         # A node that is claimed at the very moment of the stop has its capacity reserved before the job restarts.

@@ -9,8 +9,10 @@ from drover.lab.clouds.models import LedgerEntry
 from drover.lab.invariants import (
     bmc_rules,
     capacity_rules,
+    chosen_pods,
     cutover_rules,
     data_rules,
+    eviction_rules,
     failed_gpus,
     group_rules,
     job_rules,
@@ -19,7 +21,7 @@ from drover.lab.invariants import (
     stop_rules,
 )
 from drover.lab.invariants.cluster_state import ClusterState
-from drover.lab.invariants.evidence import AuditedWrite, ChangeStep, ObjectChange, Violation
+from drover.lab.invariants.evidence import AuditedWrite, ChangeStep, ObjectChange, OtherTools, Violation
 from drover.lab.invariants.intents import IntentHistory
 from drover.lab.invariants.owner_rules import MACHINES, OwnerHistory
 from drover.lab.invariants.request_rules import check_request
@@ -33,6 +35,7 @@ _RULES: dict[str, tuple[Rule, ...]] = {
         node_rules.check_claim_change,
         node_rules.check_cordon_change,
         node_rules.check_taint_removal,
+        chosen_pods.check_node_stays_open,
         machine_rules.check_protected_release,
         group_rules.check_node_change,
         data_rules.check_node_change,
@@ -42,16 +45,23 @@ _RULES: dict[str, tuple[Rule, ...]] = {
         data_rules.check_pod_stop,
         node_rules.check_pod_detach,
         group_rules.check_pod_disruption,
+        chosen_pods.check_pod_disruption,
         job_rules.check_rank_stop,
         cutover_rules.check_serving_pod_stop,
         cutover_rules.check_traffic_removal,
         cutover_rules.check_cutover_result,
     ),
-    "configmaps": (group_rules.check_slot_grant, job_rules.check_job_move, data_rules.check_job_move),
+    "configmaps": (
+        group_rules.check_slot_grant,
+        job_rules.check_job_move,
+        chosen_pods.check_job_move,
+        data_rules.check_job_move,
+    ),
     "jobs": (stop_rules.check_job_suspension, data_rules.check_job_suspension),
     "nodegroups": (machine_rules.check_provision_intent,),
 }
 _JUDGED_WHEN_CREATED = ("configmaps", "nodegroups", *MACHINES)  # Their first version may already break a rule.
+_NO_OTHER_TOOLS = OtherTools()
 
 
 def find_violations(
@@ -59,16 +69,18 @@ def find_violations(
     writes: Collection[AuditedWrite],
     announced: Collection[str] = (),
     ledger: Collection[LedgerEntry] = (),
+    others: OtherTools = _NO_OTHER_TOOLS,
 ) -> list[Violation]:
     """Return the violations of every invariant but I7. `announced` names the pods that may be preempted."""
     violations = [violation for write in writes for violation in check_request(write)]
     changes = list(changes)
     violations += bmc_rules.check_fencing(changes, writes, ledger)
+    violations += eviction_rules.check_refusals(changes, others)
     causes: defaultdict[tuple[str, str], list[AuditedWrite]] = defaultdict(list)
     for write in writes:
         if write.took_effect:
             causes[write.resource, write.target].append(write)
-    state, intents, owners = ClusterState(), IntentHistory(), OwnerHistory()
+    state, intents, owners = ClusterState(others.evictions), IntentHistory(), OwnerHistory()
     for change in sorted(changes, key=lambda change: objects.version(change.item)):
         key = change.resource, objects.full_name(change.item)
         before, cause = state.get(*key), None
@@ -88,6 +100,7 @@ def find_violations(
         elif change.resource == "nodes":
             node_rules.note_existing_cordon(state, change.item)
         state.apply(change)
+        chosen_pods.note_closed_node(state, change)
         failed_gpus.note_failures(state, change)
         group_rules.note_budget(state, change)
         data_rules.note_data(state, change)

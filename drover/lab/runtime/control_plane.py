@@ -17,7 +17,7 @@ from drover.servers.process import ChildProcess, running_process
 WORKER_USER = "drover"
 SERVER_USER = "drover-server"
 SERVICE_NETWORK = "198.19.0.0/16"
-_WORKERS = [WORKER_USER, "system:serviceaccount:gpu-drover:drover-worker"]  # the lab's own, and the chart's
+WORKER_USERS = [WORKER_USER, "system:serviceaccount:gpu-drover:drover-worker"]  # the lab's own, and the chart's
 _WRITES = ["create", "update", "patch", "delete", "deletecollection"]
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -27,7 +27,8 @@ _AUDIT_POLICY = {
     "rules": [
         # Issuing a token changes nothing in the cluster, and the response is a secret.
         {"level": "None", "resources": [{"group": "", "resources": ["serviceaccounts/token"]}]},
-        {"level": "RequestResponse", "users": _WORKERS, "verbs": _WRITES},
+        {"level": "RequestResponse", "users": WORKER_USERS, "verbs": _WRITES},
+        {"level": "Request", "resources": [{"group": "", "resources": ["pods/eviction"]}]},  # those of other tools
         {"level": "None"},
     ],
 }

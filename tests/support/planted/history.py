@@ -5,7 +5,7 @@ import json
 from collections import defaultdict
 
 from drover.lab.clouds.models import LedgerEntry
-from drover.lab.invariants.evidence import AuditedWrite, ObjectChange
+from drover.lab.invariants.evidence import AuditedWrite, ObjectChange, OtherTools
 from drover.lab.invariants.leftovers import find_leftovers
 from drover.lab.invariants.replay import find_violations
 from drover.lab.kube import objects
@@ -13,6 +13,7 @@ from drover.lab.manifests import nodes, workloads
 from drover.model.common import marks
 
 START = 1_800_000_000
+REFUSED_BY_DROVER = 'admission webhook "evictions.gpu-drover.io" denied the request: Drover is moving the pod.'
 
 
 def operation_mark(run):
@@ -43,6 +44,7 @@ class FakeHistory:
 
     def __init__(self):
         self.changes, self.writes, self.ledger, self.now, self._items = [], [], [], START, {}
+        self.evictions_by_others = []
         for name in ("source", "spare"):
             self.add(nodes.node(name))
         self.edit("source", {"spec": {"providerID": "Cloud://1"}})
@@ -50,6 +52,7 @@ class FakeHistory:
     def add(self, manifest, *patches, namespace="work"):
         scope = None if manifest["kind"] in ("Node", "PersistentVolume") else namespace
         identity = {"metadata": {"uid": objects.name(manifest), "namespace": scope}}
+        identity["metadata"]["creationTimestamp"] = objects.timestamp(self.now)
         for patch in (identity, *patches):
             manifest = merged(manifest, patch)
         self._record(manifest)
@@ -94,6 +97,12 @@ class FakeHistory:
         self._write("create", name, "eviction", {"deleteOptions": {"preconditions": {"uid": name}}}, **fields)
         self.edit(name, {"metadata": {"deletionTimestamp": objects.timestamp(self.now)}})
 
+    def other_tool_evicts(self, name, status=429, message=REFUSED_BY_DROVER, uid=None):
+        """Record another tool's request, and the answer that it got. The pod is left as it is."""
+        body = {"deleteOptions": {"preconditions": {"uid": uid}}}
+        fields = {"status": status, "message": message, "sent_at": self.now, "done_at": self.now}
+        self.evictions_by_others.append(AuditedWrite("create", "pods", "eviction", "work", name, body, **fields))
+
     def delete(self, name):
         self._write("delete", name, "", {"preconditions": {"uid": name}})
         self.remove(name)
@@ -112,7 +121,7 @@ class FakeHistory:
     def violations(self, announced=()):
         """Return the violations. The changes are given to the checker kind by kind, not in order, as watches do."""
         shuffled = sorted(self.changes, key=lambda change: change.resource)
-        return find_violations(shuffled, self.writes, announced, self.ledger)
+        return find_violations(shuffled, self.writes, announced, self.ledger, OtherTools(self.evictions_by_others))
 
     def broken(self, announced=()):
         return [violation.invariant for violation in self.violations(announced)]

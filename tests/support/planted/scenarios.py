@@ -11,6 +11,7 @@ from drover.model.cutover.results import UNREADY_REASON
 from tests.support.planted.history import FakeHistory, annotated, merged, operation_mark, owned_by
 
 IN_REPLICA_SET = owned_by("ReplicaSet", "llm-1")
+CORDONED, UNCORDONED = ({"spec": {"unschedulable": value}} for value in (True, None))
 DETACHED = merged(owned_by("Deployment", "llm", controller=False), annotated({marks.DETACHED: operation_mark("one")}))
 
 
@@ -24,6 +25,14 @@ def deploy(history, *pods, replicas=None, ready=True, **spec):
     history.claim()
     for name in pods:
         history.drover_edits(name, DETACHED)
+
+
+def claim_chosen(history, *pods, workflow="AssistDrain"):
+    """An operation claims `source` to move only these pods. Only a defragmentation takes a slot."""
+    if workflow != "AssistDrain":
+        history.add(history.slots("one"))
+    claim = {"operation": {"run_id": "one", "type": workflow}, "policy": "graceful", "only": pods}
+    history.drover_edits("source", annotated({marks.CLAIM: claim}))
 
 
 def database(history, **options):
@@ -120,6 +129,7 @@ def job_move_history(
     fault=None,
     stricken=(),
     pod_options=None,
+    before_stop=lambda history: None,
     **move,
 ):
     history = FakeHistory()
@@ -134,6 +144,7 @@ def job_move_history(
         history.add(workloads.pdb("job"), {"status": {"disruptionsAllowed": spare_pods}})
     if claim:
         history.claim(allow=allow, stricken=stricken)
+    before_stop(history)
     if room:
         history.pod("room", on="spare", labels={marks.PLACEHOLDER: "rank-0"}, namespace="gpu-drover")
     history.add(merged(RECORD, {"data": {"move": json.dumps(MOVE)}}))
