@@ -3,7 +3,7 @@
 import asyncio
 from datetime import UTC, datetime
 
-from drover.control.node_list import list_nodes
+from drover.control.node_list import NodeMatcher, list_nodes
 from drover.kube.budgets.slots import NodeBudgetStore
 from drover.kube.client import KubeClient
 from drover.kube.health.agents import AgentClient
@@ -23,7 +23,7 @@ from drover.plan.health.check_config import provisioned_gpu
 from drover.plan.health.node_health import cluster_check_results, unreachable_agent_report
 from drover.plan.views.groups import GroupsView, GroupView, describe_groups
 from drover.plan.views.node_history import node_history_entries, released_node_entries
-from drover.plan.views.nodes import NodeView, describe_node
+from drover.plan.views.nodes import Nodes, NodeView, describe_node
 from drover.settings import Settings
 
 
@@ -45,8 +45,8 @@ class ClusterReader:
         self.client = client
         self.settings = settings
 
-    async def nodes(self, selector: str = "") -> list[NodeView]:
-        return await list_nodes(self.client, selector)
+    async def nodes(self, selector: str = "", matches: NodeMatcher = None) -> Nodes:
+        return await list_nodes(self.client, selector, matches)
 
     async def node(self, name: str) -> NodeDetail:
         name = NodeRequest.parse(name).node

@@ -10,7 +10,7 @@ import structlog
 
 from drover.control.cached_read import CachedRead, CachedResult
 from drover.control.cluster_reader import ClusterReader
-from drover.control.node_list import sort_naturally
+from drover.control.node_list import NodeMatcher, describe_nodes
 from drover.kube.auth.tokens import TokenReviews
 from drover.kube.budgets.halt import Halt, HaltStore
 from drover.kube.budgets.slots import NodeBudgetStore
@@ -25,7 +25,7 @@ from drover.model.groups.status import Group
 from drover.model.health.agent_identity import TokenIdentity
 from drover.model.health.results import CheckResult
 from drover.model.views.find import FindRequest
-from drover.plan.views.nodes import NodeView, describe_node
+from drover.plan.views.nodes import Nodes
 from drover.settings import Settings
 
 _PROBE_SECONDS = 3
@@ -158,10 +158,10 @@ class _CachedReader(ClusterReader):
     async def known_groups(self) -> list[Group]:
         return sorted(self._fleet.groups, key=lambda group: group.name)
 
-    async def nodes(self, selector: str = "") -> list[NodeView]:
+    async def nodes(self, selector: str = "", matches: NodeMatcher = None) -> Nodes:
         names = await self._select_names(FindRequest.parse(selector).selector) if selector else None
         nodes = (node for node in self._fleet.nodes if names is None or node.name in names)
-        return sort_naturally(describe_node(self._fleet, node) for node in nodes)
+        return describe_nodes(self._fleet, nodes, matches)
 
     async def _select_names(self, selector: str) -> set[str]:
         """Ask the API server, because only it implements the whole selector syntax."""

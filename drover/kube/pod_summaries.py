@@ -4,6 +4,7 @@ Read as JSON, a fleet's pods take most of that list's time, both at the API serv
 and the fields that are not named below are skipped without being parsed.
 """
 
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -36,10 +37,12 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
         "name": (1, "string"),
         "namespace": (3, "string"),
         "uid": (5, "string"),
+        "deleted_at": (9, "Time"),
         "labels": (11, "[Annotation]"),
         "annotations": (12, "[Annotation]"),
         "owners": (13, "[Owner]"),
     },
+    "Time": {"seconds": (1, "int64")},
     "Annotation": {"key": (1, "string"), "value": (2, "bytes")},
     "Owner": {
         "kind": (1, "string"),
@@ -55,6 +58,7 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
         "priority_class": (24, "string"),
         "runtime_class": (29, "string"),
         "overhead": (32, "[Amount]"),
+        "scheduling_gates": (38, "[Gate]"),
         "resource_claims": (39, "[Claim]"),
         "resources": (40, "Resources"),
     },
@@ -62,6 +66,7 @@ _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
     "Resources": {"requests": (2, "[Amount]")},
     "Amount": {"key": (1, "string"), "value": (2, "Quantity")},
     "Quantity": {"text": (1, "string")},
+    "Gate": {"name": (1, "string")},
     "Claim": {"name": (1, "string"), "claim": (3, "string"), "template": (4, "string")},
     "Status": {"phase": (1, "string")},
 }
@@ -88,8 +93,9 @@ async def read_pod_summaries(client: KubeClient) -> list[Pod]:
 def _summarise(item: Any, needs: dict[bytes, SchedulingNeeds]) -> Pod:
     meta, spec = item.metadata, item.spec
     node, annotations = spec.node, {pair.key: pair.value for pair in meta.annotations}
+    waiting = {} if node else {"gated": bool(spec.scheduling_gates), "stop_by": meta.deleted_at.seconds or None}
     if not _READ_IN_FULL.isdisjoint(annotations) or meta.name.startswith(_KAI_RESERVATION):
-        return decode_pod(_as_json(item))
+        return replace(decode_pod(_as_json(item)), **waiting)
     spec.ClearField("node")
     if (key := spec.SerializeToString()) not in needs:
         as_json = _spec_as_json(spec)
@@ -107,6 +113,7 @@ def _summarise(item: Any, needs: dict[bytes, SchedulingNeeds]) -> Pod:
         needs=needs[key],
         finished=item.status.phase in ("Succeeded", "Failed"),
         mirror=_MIRROR in annotations,
+        **waiting,
     )
 
 
@@ -148,7 +155,7 @@ def _spec_as_json(spec: Any) -> Json:
 @cache
 def _envelope() -> Any:
     field, file = descriptor_pb2.FieldDescriptorProto, descriptor_pb2.FileDescriptorProto(name="pods", package="pods")
-    plain = {"string": field.TYPE_STRING, "bytes": field.TYPE_BYTES, "bool": field.TYPE_BOOL}
+    plain = {"string": field.TYPE_STRING, "bytes": field.TYPE_BYTES, "bool": field.TYPE_BOOL, "int64": field.TYPE_INT64}
     for message, fields in _MESSAGES.items():
         described = file.message_type.add(name=message)
         for name, (number, written) in fields.items():

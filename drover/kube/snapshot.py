@@ -50,6 +50,7 @@ async def read_node(client: KubeClient, name: str) -> Node:
 async def read_fleet(client: KubeClient, node: str | None, selector: str, *, brief: bool = False) -> Fleet:
     """Read groups, nodes, pods, their owners and devices. With `brief`, read only a summary of each pod."""
     on_the_node = f"spec.nodeName={node}" if node else ""
+    unreadable: set[type[KubeObject]] = set()
 
     async def nodes() -> list[Node]:
         if node:
@@ -70,12 +71,15 @@ async def read_fleet(client: KubeClient, node: str | None, selector: str, *, bri
     async def if_readable(kind: ResourceKind[Any]) -> list[KubeObject]:
         with ignore_status(403, 404):
             return await every(kind, fieldSelector=on_the_node if kind.type is ResourceSlice else "")
+        unreadable.add(kind.type)
         return []
 
     reads = [nodes(), pods(), *map(every, WORKLOAD_KINDS), *map(if_readable, DRA_KINDS), read_groups(client)]
     tasks: list[asyncio.Future[Any]] = [asyncio.ensure_future(read) for read in reads]
     try:
-        return Fleet([item for task in tasks for item in await task])  # In order, so an unknown node is reported first.
+        fleet = Fleet([item for task in tasks for item in await task])  # In order, so an unknown node is raised first.
+        fleet.dra.unreadable |= unreadable
+        return fleet
     finally:
         for task in tasks:
             task.cancel()

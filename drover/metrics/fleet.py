@@ -19,6 +19,7 @@ from drover.model.nodes.record import HoldKind
 from drover.plan.budgets.slots import out_of_service_nodes
 from drover.plan.scheduling.gpu_usage import gpus_held, gpus_offered
 from drover.plan.views.costs import nodes_with_groups
+from drover.plan.views.fragmentation import PendingGpuPods
 from drover.plan.views.nodes import overall_health
 
 _UNCHECKED = "unchecked"
@@ -30,7 +31,8 @@ def fleet_gauges(
 ) -> list[Metric]:
     gauges = _GroupGauges(fleet)
     about_budgets = [*gauges.budget_limits(defaults, now), *gauges.budget_usage(budgets)]
-    return [*gauges.nodes(), *gauges.gpus(), *gauges.groups(), *about_budgets, *cost_gauges(fleet)]
+    about_gpus = [*gauges.gpus(), *gauges.fragmentation()]
+    return [*gauges.nodes(), *about_gpus, *gauges.groups(), *about_budgets, *cost_gauges(fleet)]
 
 
 class _GroupGauges:
@@ -64,7 +66,19 @@ class _GroupGauges:
         fleet = self._fleet
         yield self._total("gpus", "GPUs that the nodes offer.", gpus_offered)
         yield self._total("gpus_used", "GPUs in use by pods.", lambda node: gpus_held(fleet.active_pods_on(node.name)))
-        yield unlabelled_gauge("gpus_pending", "GPUs that unscheduled pods request.", gpus_held(fleet.pending_pods))
+
+    def fragmentation(self) -> Iterator[Metric]:
+        """Leave out a figure that was not observed."""
+        pending = PendingGpuPods(self._fleet)
+        groups = {group: pending.in_group(nodes) for group, nodes in self._members.items()}.items()
+        stranded = {group: seen.stranded_gpus for group, seen in groups if seen.stranded_gpus is not None}
+        yield gauge("gpus_stranded", "Free GPUs on schedulable nodes whose other GPUs are in use.", "group", stranded)
+        waiting = {group: seen.pending_pods for group, seen in groups if seen.pending_pods is not None}
+        yield gauge("group_gpu_pods_pending", "Unscheduled GPU pods that a group's nodes could run.", "group", waiting)
+        whole = pending.in_cluster(())
+        if whole.pending_pods is not None and whole.pending_gpus is not None:
+            yield unlabelled_gauge("gpu_pods_pending", "Unscheduled pods that request GPUs.", whole.pending_pods)
+            yield unlabelled_gauge("gpus_pending", "GPUs that unscheduled pods request.", whole.pending_gpus)
 
     def groups(self) -> Iterator[Metric]:
         groups = self._groups.items()

@@ -13,7 +13,7 @@ from drover.plan.views.groups import BudgetView, GroupsView, GroupView
 from starters._output.catalog import show_machine_types
 from starters._output.costs import format_bill, format_hourly_cost, show_cost_breakdown
 from starters._output.group_lifecycle import show_lifecycle_result
-from starters._output.nodes import show_fleet
+from starters._output.nodes import defrag_hint, describe_pending, describe_stranded, show_fleet, show_fragmentation
 from starters._output.terminal import age, print_line, show_refusal, show_table, show_warnings
 
 _MACHINES_SHOWN = 30
@@ -29,6 +29,8 @@ def show_groups(all_groups: GroupsView) -> None:
             _state(view),
             _size(view),
             "" if view.is_gpu_pool else f"{view.gpus_used}/{view.gpus_allocatable}",
+            _figure(view.fragmentation.stranded_gpus),
+            _figure(view.fragmentation.pending_pods),
             view.accelerator,
             "" if view.is_gpu_pool else format_hourly_cost(view.cost),
             percent(view.cost.idle_share),
@@ -36,7 +38,9 @@ def show_groups(all_groups: GroupsView) -> None:
         )
         for view in views
     ]
-    show_table(("GROUP", "KIND", "STATE", "NODES", "GPUS", "A NODE HAS", "AN HOUR", "IDLE", "SELECTOR"), rows)
+    about_gpus = "GPUS", "STRANDED", "PENDING", "A NODE HAS"
+    show_table(("GROUP", "KIND", "STATE", "NODES", *about_gpus, "AN HOUR", "IDLE", "SELECTOR"), rows)
+    show_fragmentation(all_groups.fragmentation)
     show_cost_breakdown(all_groups.cost)
     if all_groups.cost.known_hourly_cost:
         print_line()
@@ -64,7 +68,7 @@ def show_group(view: GroupView) -> None:
 
 
 def _show_facts(view: GroupView) -> None:
-    where = ", ".join(view.zones) or view.region
+    where, figures = ", ".join(view.zones) or view.region, view.fragmentation
     outgoing = f"{join_some(view.old_pools)}, with {join_some(view.outgoing) or 'no node'}"
     facts = {
         "Kind": view.kind,
@@ -73,6 +77,8 @@ def _show_facts(view: GroupView) -> None:
         "Damaged": view.unreadable,
         "Nodes": _size(view) if view.is_gpu_pool else f"{_size(view)}; {view.ready} Ready",
         "GPUs": "" if view.is_gpu_pool else f"{view.gpus_used} of {view.gpus_allocatable} in use",
+        "Stranded": describe_stranded(figures),
+        "Pending": "\n".join([describe_pending(figures), defrag_hint(view.group) * figures.defrag_may_help]),
         "Scaled": "\n".join(view.autoscaling.lines()) if view.autoscaling else "",
         "Children": ", ".join(view.autoscaling.parts) if view.autoscaling else "",
         "Part of": view.part_of,
@@ -115,6 +121,10 @@ def show_group_result(result: Result, console: Console) -> None:
     show_warnings([*result.warnings, *(f"Not replaced: {node.cause} {node.way_out}" for node in staying)], console)
     for blocker in refusal.details.get("blockers", []) if (refusal := result.refusal()) else ():
         show_refusal(blocker, console=console)
+
+
+def _figure(count: int | None) -> str:
+    return "" if count is None else str(count)
 
 
 def _state(view: GroupView) -> str:

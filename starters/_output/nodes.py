@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from drover.model.common.temporal_names import REBOOT_NODE, RELEASE_NODE
-from drover.model.common.text import join_some
+from drover.model.common.text import join_some, pluralise
 from drover.model.nodes.record import Hold
 from drover.plan.repair.stages import describe_stage_moves
+from drover.plan.views.fragmentation import Fragmentation
 from drover.plan.views.nodes import NodeView
 from drover.settings import load_settings
 from starters._output.health import show_check_results
@@ -22,6 +23,31 @@ def show_fleet(views: Sequence[NodeView]) -> None:
     show_table(("NODE", "READY", "HEALTH", "STAGE", "HOLDS", "GPUS", "WORKLOADS", "REASON"), map(_row, views))
 
 
+def show_fragmentation(figures: Fragmentation) -> None:
+    """Print the figures, unless they are both known to be 0."""
+    if (figures.pending_pods, figures.stranded_gpus) != (0, 0):
+        print_line()
+        print_line(f"Pending GPU pods: {describe_pending(figures)}. Stranded GPUs: {describe_stranded(figures)}.")
+    if figures.defrag_may_help:
+        print_line(defrag_hint())
+
+
+def describe_pending(figures: Fragmentation) -> str:
+    if figures.pending_pods is None:
+        return "unknown"
+    return f"{figures.pending_pods}" + (f", for {pluralise(gpus, 'GPU')}" if (gpus := figures.pending_gpus) else "")
+
+
+def describe_stranded(figures: Fragmentation) -> str:
+    if figures.stranded_gpus is None:
+        return "unknown, because the devices that pods claim cannot be read"
+    return f"{figures.stranded_gpus} (free, but on partly used nodes)" if figures.stranded_gpus else "0"
+
+
+def defrag_hint(group: str = "") -> str:
+    return f"`drover defrag {group}{' ' if group else ''}--dry-run` shows whether moving pods would make room."
+
+
 def _row(view: NodeView) -> tuple[str, ...]:
     ready = "yes" if view.ready else "no"
     return view.node, ready, view.health or "", _stage(view), _holds(view), _gpus(view), _workloads(view), view.reason
@@ -31,6 +57,7 @@ def show_node(view: "NodeDetail") -> None:
     print_line(view.node, "bold")
     stage = f"{view.stage.display_name}, for {age(view.stage_since)}" if view.stage_since else _stage(view)
     gpus = f"{_gpus(view)} (idle)" if view.idle else _gpus(view)
+    gpus += f" ({view.gpus_stranded} stranded)" if view.gpus_stranded else ""
     facts = [("Ready", "yes" if view.ready else "no"), ("Stage", stage), ("GPUs", gpus)]
     facts += [("Health", "; ".join([view.health, *view.unhealthy]))] if view.health else []
     facts += [("Fault", fault) for fault in view.faults]

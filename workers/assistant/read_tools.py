@@ -75,15 +75,15 @@ class ReadTools:
     async def list_nodes(self, query: _Nodes) -> Json:
         """List nodes with their stage, health and GPUs in use. The counts cover all matches, not only this page."""
         async with self._cluster() as reader:
-            nodes = await reader.nodes(query.selector)
-            if query.group not in ("", NO_GROUP) and not any(node.group == query.group for node in nodes):
+            listed = await reader.nodes(query.selector, query.matches)
+            if query.group not in ("", NO_GROUP) and not listed.nodes:
                 await reader.group(query.group)  # raises if there is no such group
-        nodes = list(filter(query.matches, nodes))
-        end = query.offset + query.limit
+        nodes, end = listed.nodes, query.offset + query.limit
         return {
             "total": len(nodes),
             "by_stage": Counter(node.stage.value for node in nodes),
             "by_health": Counter(Condition.of(node).value for node in nodes),
+            "fragmentation": listed.fragmentation.model_dump(),
             "next_offset": end if end < len(nodes) else None,
             "nodes": [node.model_dump(mode="json", include=_LISTED_NODE_FIELDS) for node in nodes[query.offset : end]],
         }

@@ -24,10 +24,11 @@ from drover.model.settings.users import Person
 from drover.model.views.clouds import AccountViews, CatalogView
 from drover.model.views.discovery import Discovery, DiscoveryRequest
 from drover.plan.views.groups import GroupsView, GroupView
+from drover.plan.views.nodes import Nodes
 from workers.web.bodies import parse_query, read_json_object
 from workers.web.dependencies import CurrentUser, InjectedDeps
 from workers.web.openapi import RouteInputs
-from workers.web.responses import Changed, Error, NodeHistory, Nodes, Operations, Reach, Refusal, Steered
+from workers.web.responses import Changed, Error, NodeHistory, Operations, Reach, Refusal, Steered
 from workers.web.statuses import HEADERS_BY_STATUS, http_status_of
 
 routes = APIRouter(
@@ -75,8 +76,7 @@ async def read_status(deps: InjectedDeps) -> Reach:
 @routes.get("/nodes", tags=["Nodes"], openapi_extra=RouteInputs(query=NodeFilter))
 async def list_nodes(request: Request, deps: InjectedDeps) -> Nodes:
     query = parse_query(request, NodeFilter)
-    nodes = await (await deps.reader()).nodes(query.selector)
-    return Nodes(nodes=list(filter(query.matches, nodes)))
+    return await (await deps.reader()).nodes(query.selector, query.matches)
 
 
 @routes.get("/nodes/{node}", tags=["Nodes"])

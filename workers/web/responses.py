@@ -8,7 +8,6 @@ from drover.control.operations import OperationView
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.results import Result
 from drover.model.nodes.record import Entry
-from drover.plan.views.nodes import NodeView
 
 Returned = TypeVar("Returned", bound=Result)
 
@@ -31,10 +30,6 @@ class Refusal(BaseModel):
     error: Error
     workflow_id: str | None = None  # set if an operation had been started
     link: str | None = None
-
-
-class Nodes(BaseModel):
-    nodes: list[NodeView]
 
 
 class NodeHistory(BaseModel):

@@ -25,6 +25,7 @@ from drover.plan.groups.node_origins import has_gpus
 from drover.plan.views.abilities import describe_abilities
 from drover.plan.views.autoscaling import AutoscalingView, describe_autoscaling
 from drover.plan.views.costs import calculate_costs, nodes_with_groups
+from drover.plan.views.fragmentation import Fragmentation, PendingGpuPods, stranded_gpus
 from drover.plan.views.nodes import NodeView, describe_node
 
 _TEMPORARY_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "gpu-drover.io/", "startup-taint.")
@@ -68,6 +69,7 @@ class GroupView(BaseModel):
     part_of: str  # for a child group, its GPU pool
     gpus_used: int
     gpus_allocatable: int
+    fragmentation: Fragmentation = Fragmentation()  # for a GPU pool, of all its child groups
     hourly_cost: float | None  # at the prices when the group was applied; None if any node's price is unknown
     cost: Bill
     price_note: str
@@ -98,6 +100,7 @@ class GroupsView(BaseModel):
     groups: list[GroupView]
     cost: Bill  # for the whole cluster, whichever groups are listed
     gpu_nodes_in_no_group: int = 0
+    fragmentation: Fragmentation = Fragmentation()  # also for the whole cluster
 
 
 def describe_groups(
@@ -117,7 +120,10 @@ def describe_groups(
         if only in (None, name := group.name)
     ]
     scopes = {scope.owner.name: scope for scope in autoscaling_scopes(fleet, AutoscalingTimes())}
+    pending = PendingGpuPods(fleet)
     for view in views:
+        children = [group.name for group in fleet.groups if group.spec.part_of == view.group]
+        view.fragmentation = pending.in_group([node for name in (view.group, *children) for node in members[name]])
         view.autoscaling = describe_autoscaling(scopes[view.group], now) if view.group in scopes else None
         if (group := fleet.groups.get(view.group)) and not group.deleted:
             nodes, agent = members[view.group], has_agent(view.group)
@@ -125,7 +131,9 @@ def describe_groups(
             view.abilities = describe_abilities(
                 group.spec, view.pool, view.provider, nodes, has_agent=agent, other=other
             )
-    return GroupsView(groups=views, cost=costs.total, gpu_nodes_in_no_group=sum(map(has_gpus, members[""])))
+    whole = pending.in_cluster(stranded_gpus(fleet, node) for node in fleet.nodes)
+    ungrouped = sum(map(has_gpus, members[""]))
+    return GroupsView(groups=views, cost=costs.total, gpu_nodes_in_no_group=ungrouped, fragmentation=whole)
 
 
 def _describe(

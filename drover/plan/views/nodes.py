@@ -11,6 +11,7 @@ from drover.model.common.enums import Stage
 from drover.model.health.results import State, worst_state
 from drover.model.nodes.record import Hold, Operation
 from drover.plan.scheduling.gpu_usage import gpu_fraction, gpus_held, gpus_offered
+from drover.plan.views.fragmentation import Fragmentation, stranded_gpus
 
 _STATES = {state.value: state for state in State}
 
@@ -45,9 +46,15 @@ class NodeView(BaseModel):
     claim: Operation | None  # the operation that is draining, rebooting or releasing the node
     gpus_used: int
     gpus_allocatable: int
+    gpus_stranded: int | None = None  # None if the devices that its pods claim cannot be read
     idle: bool
     workloads: list[WorkloadView]
     unreadable: str
+
+
+class Nodes(BaseModel):
+    nodes: list[NodeView]
+    fragmentation: Fragmentation = Fragmentation()  # these nodes' stranded GPUs, and the whole cluster's Pending pods
 
 
 def overall_health(node: Node) -> State | None:
@@ -93,6 +100,7 @@ def describe_node(fleet: Fleet, node: Node) -> NodeView:
         claim=record.claim.operation if record.claim else None,
         gpus_used=gpus_held(fleet.active_pods_on(node.name)),
         gpus_allocatable=gpus_offered(node),
+        gpus_stranded=stranded_gpus(fleet, node),
         idle=not any(workload.uses_gpu and not workload.stays for workload in workloads),
         workloads=sorted(workloads, key=lambda workload: (-workload.gpus, not workload.uses_gpu, workload.name)),
         unreadable=node.unreadable,

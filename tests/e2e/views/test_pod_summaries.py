@@ -17,7 +17,7 @@ def container(name, gpus, **more):
 
 def essence(each):
     needs = each.needs
-    takes = (needs.requests, needs.device_claims, needs.runtime_class)
+    takes = (needs.requests, needs.device_claims, needs.runtime_class, each.gated, bool(each.node or each.live))
     return each.key, each.uid, each.owner, each.node, each.stay_reason, each.detached, each.reservation, takes
 
 
@@ -32,9 +32,14 @@ async def test_pod_summaries_from_protobuf_match_those_from_json(fleet, monkeypa
         pod("whole", gpus=0, pod_spec=on | {"resources": {"requests": {"cpu": "3"}}}),
         pod("by-runtime", gpus=0, pod_spec=on | {"runtimeClassName": "nvidia"}),
         pod("by-claim", gpus=0, pod_spec={"resourceClaims": [{"name": "gpu", "resourceClaimName": "none"}]}),
+        pod("gated", pod_spec={"schedulingGates": [{"name": "example.com/quota"}]}),
         pod("mirror", annotations={"kubernetes.io/config.mirror": "é"}, pod_spec=on),
         pod("done", annotations={lab_marks.FINISH_SECONDS: "0"}, pod_spec=on | {"restartPolicy": "Never"}),
     )
+    deleted = pod("deleted", gpus=99)
+    deleted["metadata"]["finalizers"] = ["example.com/kept"]
+    await fleet.create(deleted)
+    await fleet.kube.request("DELETE", deleted_path := PODS.path(fleet.namespace, "deleted"))
     await fleet.until_pods("done", lambda pods: pods[0]["status"]["phase"] == "Succeeded")
     for node in NODES[1:]:
         await fleet.annotate(node, lab_marks.NEVER_READY)
@@ -60,3 +65,4 @@ async def test_pod_summaries_from_protobuf_match_those_from_json(fleet, monkeypa
         return [[describe_node(snapshot, node) for node in snapshot.nodes] for snapshot in fleets]
 
     await fleet.until(rows, lambda seen: seen[0] == seen[1])
+    await fleet.kube.patch(deleted_path, {"metadata": {"finalizers": None}})

@@ -25,15 +25,17 @@ routes = APIRouter()
 
 @routes.get("/")
 async def fleet(request: Request, deps: InjectedDeps) -> Response:
-    frame, error = await PageFrame.load(deps), None
+    frame, error, fragmentation = await PageFrame.load(deps), None, None
     fleet, shown, groups = TileGroup(), TileGroup(), list[Group]()
     filters = {name: request.query_params.get(name, "") for name in NodeFilter.model_fields}
     if reader := frame.cluster.reader:
-        groups, fleet.tiles = await reader.known_groups(), list(map(NodeTile.of, await reader.nodes()))
+        groups, listed = await reader.known_groups(), await reader.nodes()
+        fleet.tiles, fragmentation = list(map(NodeTile.of, listed.nodes)), listed.fragmentation
         try:
             query = parse_query(request, NodeFilter, *request.query_params.keys() - filters.keys())
-            selected = {view.node for view in await reader.nodes(query.selector)} if query.selector.strip() else None
-            tiles = (tile for tile in fleet.tiles if selected is None or tile.node.node in selected)
+            listed = await reader.nodes(query.selector) if query.selector.strip() else listed
+            selected = {view.node for view in listed.nodes}
+            tiles = (tile for tile in fleet.tiles if tile.node.node in selected)
             shown.tiles = [tile for tile in tiles if query.matches(tile.node)]
         except DroverError as refusal:
             error = refusal
@@ -41,6 +43,7 @@ async def fleet(request: Request, deps: InjectedDeps) -> Response:
     tile_groups = [group for group in group_tiles(shown.tiles, groups) if group.tiles or not is_filtered]
     status = http_status_of(error) if error else 200 if reader else 503
     view = {"fleet": fleet, "shown": shown, "tile_groups": tile_groups, "groups": groups, "stages": list(Stage)}
+    view["fragmentation"] = fragmentation
     view["group_choices"] = [(group.name, group.name) for group in groups]
     return render_page(request, "fleet", frame, status, filters=filters, is_filtered=is_filtered, error=error, **view)
 
