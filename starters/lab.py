@@ -44,6 +44,9 @@ def up(
     ] = "group",
     worker: Annotated[bool, typer.Option(help="Also run a Drover worker.")] = True,
     server: Annotated[bool, typer.Option(help="Also run `drover serve`, with its console.")] = True,
+    assist_drains: Annotated[
+        bool, typer.Option("--assist-drains", help="Let Drover move the pods that other tools, such as kubectl, evict.")
+    ] = False,
 ) -> None:
     """Start a lab in the background, and return when it is ready."""
     from drover.lab.runtime.background import find_lab, start_lab
@@ -59,6 +62,7 @@ def up(
         real_nodes=real_nodes,
         devices=devices.lower(),
         fleet=fleet.lower(),
+        assist_drains=assist_drains,
     )
     if lab := find_lab(directory):
         typer.echo("The lab is already running, and is left as it is.")

@@ -1,11 +1,12 @@
 """The HTTP server for alerts, the console and the API. It is stateless, so any number of replicas may run.
 
 It accepts alerts while the cluster is unreachable, except the agents' reports, whose tokens the API server verifies.
+With assisted drains, it also answers the webhook on evictions, on a port of its own.
 """
 
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 import structlog
 import uvicorn
@@ -15,17 +16,19 @@ from fastapi.responses import JSONResponse, PlainTextResponse, Response
 from drover.alerts.sources import build_receivers
 from drover.alerts.tokens import read_alert_token
 from drover.control.cluster_watch import ClusterWatch
+from drover.control.evictions import EvictionReviewer
 from drover.control.temporal_connection import TemporalConnection
 from drover.model.common.errors import DroverError
 from drover.model.health.agent_api import MIN_TOKEN_LENGTH
-from drover.model.settings.server import ServerSettings
 from drover.settings import Settings
 from drover.temporal.outbox import AlertOutbox
 from drover.temporal.router import RouterClient
 from workers.process import cannot_listen_error, on_stop_signal
 from workers.web.alert_routes import alert_routes
 from workers.web.dependencies import REQUEST_TIMEOUT_SECONDS, WebDependencies
+from workers.web.evictions import answering_evictions
 from workers.web.site import add_site
+from workers.web.webhook_credentials import WebhookCredentials
 
 _BACKLOG = 4096  # A whole fleet may connect at once.
 log = structlog.get_logger()
@@ -64,8 +67,9 @@ async def serve(settings: Settings) -> None:
     cluster, has_sign_in = ClusterWatch(settings), settings.server.sign_in.is_configured
     if not has_sign_in:
         log.info("the console and the API let nobody in, until `server.sign_in` is set")
+    temporal = TemporalConnection(settings)
     config = uvicorn.Config(
-        create_app(settings, TemporalConnection(settings), cluster),
+        create_app(settings, temporal, cluster),
         http="h11",  # This implementation limits the size of headers.
         ws="none",
         lifespan="off",
@@ -78,14 +82,30 @@ async def serve(settings: Settings) -> None:
         timeout_keep_alive=75,  # This outlasts a load balancer's, which would otherwise use a closed connection.
         timeout_graceful_shutdown=REQUEST_TIMEOUT_SECONDS + 2,  # No request waits longer than this.
     )
-    with _listening(settings.server) as listener:
+    with _listening("server", settings.server.listen, settings.server.port, "--listen or --port") as listener:
         server = _Server(config)
         on_stop_signal(lambda: setattr(server, "should_exit", True))
         address, port = listener.getsockname()[:2]
-        log.info("server ready", listen=address, port=port, task_queue=settings.task_queue)
-        async with cluster.running(watches=has_sign_in):
+        watches = has_sign_in or settings.assist_drains.enabled
+        async with cluster.running(watches=watches), _assisting_drains(settings, cluster, temporal):
+            log.info("server ready", listen=address, port=port, task_queue=settings.task_queue)
             await server.serve([listener])
     log.info("server stopped")
+
+
+@asynccontextmanager
+async def _assisting_drains(
+    settings: Settings, cluster: ClusterWatch, temporal: TemporalConnection
+) -> AsyncIterator[None]:
+    own = settings.assist_drains
+    if not own.enabled:
+        yield
+        return
+    credentials, reviewer = WebhookCredentials(own), EvictionReviewer(settings, cluster, temporal)
+    with _listening("eviction webhook", settings.server.listen, own.port, "`assist_drains.port`") as listener:
+        async with reviewer.running(), answering_evictions(listener, credentials, reviewer.review):
+            log.info("answering the webhook on evictions", port=listener.getsockname()[1])
+            yield
 
 
 class _Server(uvicorn.Server):
@@ -95,12 +115,12 @@ class _Server(uvicorn.Server):
         yield
 
 
-def _listening(own: ServerSettings) -> socket.socket:
+def _listening(who: str, host: str, port: int, options: str) -> socket.socket:
     try:
-        family = socket.AF_INET6 if ":" in own.listen else socket.AF_INET
-        listener = socket.create_server((own.listen, own.port), family=family, backlog=_BACKLOG)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except (OSError, TypeError, ValueError) as error:
-        raise cannot_listen_error("server", own.listen, own.port, error) from None
+        raise cannot_listen_error(who, host, port, error, options) from None
     # Connections inherit it. Without it, each answer's body waits 40 ms for the client to acknowledge its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -19,6 +19,7 @@ from drover.model.common.errors import DroverError
 from drover.servers.process import log_tail
 from tests.support.processes.commands import Command, run
 from tests.support.processes.forked_workers import fork_worker
+from tests.support.processes.server import assisting_drains
 from tests.support.servers.api_proxy import ApiProxy
 from tests.support.servers.eviction_webhook import eviction_webhook
 from tests.support.shared_lab import DROVER_NAMESPACE, SHARED_QUEUE, WORKER_SETTINGS
@@ -41,6 +42,7 @@ class LabFleet(LabCluster):
         self.checker = bench.checker
         self.task_queue = SHARED_QUEUE
         self.announced_preemptions = set()  # These are pod names.
+        self.servers = []  # those that `assist_drains` has started
         self._bench = bench
         self._scratch = scratch
         self._stack = stack
@@ -246,6 +248,16 @@ class LabFleet(LabCluster):
         self._stack.push_async_callback(worker.kill)
         return worker
 
+    async def assist_drains(self, *, env=None, **settings):
+        """Start a server, register its webhook for this test's namespace, and return the server once it is called.
+
+        `settings` are those under `assist_drains`. The server uses the current task queue, so start a worker of the
+        test's own first. `server.process.kill()` and `server.start()` kill it and bring it back.
+        """
+        await self.shared_worker()
+        self.servers.append(await self.enter(assisting_drains(self, self._scratch, settings, env or {})))
+        return self.servers[-1]
+
     async def proxy(self):
         """Return an `ApiProxy` to pass to `start_worker`."""
         kubeconfig = self._scratch / f"proxy-{uuid4().hex[:6]}.kubeconfig"
@@ -320,6 +332,8 @@ class LabFleet(LabCluster):
         for worker in self._workers:
             tail = log_tail(worker.log, 40, start=self._log_from(worker), width=4000)
             sections.append((f"Worker log {worker.log}", tail))
+        for server in self.servers:
+            sections.append((f"Server log {server.process.log}", log_tail(server.process.log, 40, width=4000)))
         return sections
 
     async def _end_operations(self):

@@ -31,6 +31,7 @@ from drover.lab.real.prerequisites import require_disk, require_host
 from drover.lab.real.running import add_real_group, api_server_flags, running_manager
 from drover.lab.runtime import mixed_fleet
 from drover.lab.runtime.control_plane import running_control_plane
+from drover.lab.runtime.eviction_webhook import prepare_webhook
 from drover.lab.runtime.sign_in import lab_token, sign_in_link, write_tokens
 from drover.lab.waiting import until
 from drover.model.common.enums import Cloud
@@ -64,6 +65,7 @@ class LabOptions:
     real_agents: bool = True  # whether each real node runs the agent as a service of its own
     devices: str = ""  # how the simulated nodes offer their GPUs, if not as `nvidia.com/gpu`
     fleet: str = ONE_GROUP  # With MIXED, `nodes` is the size of each pool.
+    assist_drains: bool = False  # whether the server answers the webhook on evictions
 
     def __post_init__(self) -> None:
         if not 0 <= self.nodes <= MOST_NODES:
@@ -86,6 +88,9 @@ class LabOptions:
         if self.fleet == MIXED and self.nodes > mixed_fleet.LARGEST_POOL:
             cause = f"--nodes is {self.nodes}, and with --fleet mixed it is the size of each pool."
             raise DroverError(Code.BAD_INPUT, cause, f"Give 0 to {mixed_fleet.LARGEST_POOL}.")
+        if self.assist_drains and not self.server:
+            cause = "--assist-drains needs the server, which answers the webhook."
+            raise DroverError(Code.BAD_INPUT, cause, "Leave out --no-server.")
 
     @property
     def simulated_nodes(self) -> int:
@@ -148,6 +153,9 @@ async def running_servers(folder: LabFolder, options: LabOptions) -> AsyncIterat
         write_tokens(tokens_file, operator, lab_token(Role.VIEWER, lab.viewer_token))
         settings = _settings(lab, options, tokens_file, agent_port) | {"accounts": lab.clouds.accounts()}
         settings["bmc_accounts"] = lab.clouds.bmcs.accounts()
+        webhook = prepare_webhook(folder.data, stack.enter_context(reserved_port())) if options.assist_drains else None
+        if webhook:
+            settings["assist_drains"] = webhook.settings.model_dump(exclude_unset=True)
         folder.settings.write_text(yaml.safe_dump(to_jsonable_python(settings)))
         if server := await lab.start_server() if options.server else None:
             stack.push_async_callback(server.kill)
@@ -158,6 +166,8 @@ async def running_servers(folder: LabFolder, options: LabOptions) -> AsyncIterat
             await while_alive(servers, mixed_fleet.add_mixed_fleet(kube, lab.clouds, owners, options.nodes))
         if server:
             await server.wait_until_logged(SERVER_READY)
+        if webhook:
+            await webhook.register(kube)
         if options.worker:
             stack.push_async_callback((await lab.start_worker()).kill)
         yield lab, servers

@@ -6,10 +6,12 @@ import sys
 from contextlib import asynccontextmanager
 
 from drover.lab.access import SERVER_READY
+from drover.lab.runtime.eviction_webhook import prepare_webhook
 from drover.servers.ports import LOOPBACK, reserved_port
 from drover.servers.process import ChildProcess
 from tests.support.clients.alert_senders import AlertSender
 from tests.support.processes.forking import fork
+from tests.support.shared_lab import WORKER_SETTINGS
 
 
 class ServerProcess:
@@ -51,6 +53,19 @@ async def serving(lab, task_queue, **variables):
             finally:
                 if server.process:
                     await server.process.kill()
+
+
+@asynccontextmanager
+async def assisting_drains(fleet, folder, settings, variables):
+    """The server's `webhook` has the URL and the certificate, for a test that calls it as the API server does."""
+    with reserved_port() as port:
+        webhook = prepare_webhook(folder, port)
+        own = json.dumps(webhook.settings.model_dump(mode="json", exclude_unset=True) | settings)
+        variables = WORKER_SETTINGS | {"DROVER_ASSIST_DRAINS": own} | variables
+        async with serving(fleet.lab, fleet.task_queue, **variables) as server:
+            server.webhook = webhook
+            await webhook.register(fleet.kube, only_namespace=fleet.namespace)
+            yield server
 
 
 async def signals_to(handle):

@@ -1,0 +1,1 @@
+../../../deploy/chart/files/eviction-webhook.yaml

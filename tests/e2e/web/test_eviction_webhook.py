@@ -1,0 +1,66 @@
+"""Tests what passes between the real API server and the webhook's listener. tests/unit/web has the listener's cases."""
+
+import aiohttp
+import pytest
+
+from drover.control.evictions import Eviction, Verdict
+from drover.kube.client import ApiError, KubeClient
+from drover.kube.eviction_webhook.configuration import probe
+from drover.lab.manifests import workloads
+from drover.model.common import marks
+from tests.support.servers.webhook_in_process import webhook_in_process
+from tests.support.shared_lab import DROVER_NAMESPACE
+
+
+async def evict(kube, namespace, name, version="policy/v1", options=None, **query):
+    """Return the error that the eviction ends in, if it does."""
+    body = {"apiVersion": version, "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": options}
+    try:
+        await kube.create(f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", body, **query)
+    except ApiError as error:
+        return error
+    return None
+
+
+async def test_the_api_server_sends_other_tools_evictions_and_passes_the_verdict_on(fleet, tmp_path):
+    webhook, here = await fleet.enter(webhook_in_process(tmp_path)), fleet.namespace
+    await webhook.lab_webhook.register(fleet.kube)
+    await fleet.apply(workloads.deployment("llm"))
+    pod = await fleet.pod("llm")
+
+    webhook.verdict = Verdict(allowed=False, code=429, message="Drover is moving it.")
+    refusal = await evict(fleet.kube, here, pod.name, options={"preconditions": {"uid": pod.uid}})
+    assert (refusal.status, refusal.reason) == (429, "TooManyRequests")
+    assert refusal.message == 'admission webhook "evictions.gpu-drover.io" denied the request: Drover is moving it.'
+    webhook.verdict = Verdict(allowed=False, code=404, message="It has moved.")
+    refusal = await evict(fleet.kube, here, pod.name, "policy/v1beta1")
+    assert (refusal.status, refusal.reason) == (404, "NotFound")
+    webhook.verdict = Verdict()
+    assert await evict(fleet.kube, here, pod.name, dryRun="All") is None
+    await fleet.kubectl("drain", pod.node, "--dry-run=server", "--ignore-daemonsets")
+    plain, dry_run = Eviction(here, pod.name, user="admin"), Eviction(here, pod.name, user="admin", dry_run=True)
+    assert webhook.reviewed == [Eviction(here, pod.name, pod.uid, "admin"), plain, dry_run, dry_run]
+
+    webhook.reviewed.clear()
+    await fleet.add_namespace(opted_out := f"{here}-off", {marks.ASSIST_DRAINS: "off"})
+    for namespace in ("kube-system", DROVER_NAMESPACE, opted_out):
+        assert (await evict(fleet.kube, namespace, "absent")).status == 404
+    async with KubeClient.from_kubeconfig(str(fleet.lab.folder.worker_kubeconfig)) as worker:
+        assert await evict(worker, here, pod.name, dryRun="All") is None
+        assert await probe(worker, webhook.lab_webhook.configuration()) == webhook.credentials.current.valid_until
+    assert webhook.reviewed == []
+
+
+async def test_only_the_webhooks_port_answers_and_evictions_pass_once_the_server_is_dead(fleet):
+    await fleet.without_shared_worker()
+    server = await fleet.assist_drains()
+    secret = server.webhook.settings.secret_file.read_text()
+    async with aiohttp.request("POST", f"{server.url}/evictions/{secret}", json={}) as answer:
+        assert answer.status in (401, 404)
+    with pytest.raises(aiohttp.ClientError):
+        await aiohttp.request("POST", server.webhook.url.replace("https:", "http:")).__aenter__()
+
+    await server.process.kill()
+    await fleet.apply(workloads.deployment("llm"))
+    assert await evict(fleet.kube, fleet.namespace, (await fleet.pod("llm")).name) is None
+    assert secret not in server.process.log.read_text()
