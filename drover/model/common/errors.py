@@ -42,6 +42,7 @@ class Code(StrEnum):
     CLOUD_UNAVAILABLE = "CloudUnavailable", ExitCode.FAILED
     CLUSTER_UNREACHABLE = "ClusterUnreachable", ExitCode.FAILED
     CREDENTIALS_FAILED = "CredentialsFailed", ExitCode.FAILED
+    DEFRAG_INCOMPLETE = "DefragIncomplete", ExitCode.FAILED
     DRAIN_TIMED_OUT = "DrainTimedOut", ExitCode.FAILED
     FORBIDDEN = "Forbidden", ExitCode.FAILED
     GROUP_GONE = "GroupGone", ExitCode.FAILED
@@ -88,6 +89,7 @@ class Code(StrEnum):
     CHANGE_BLOCKED = "ChangeBlocked", ExitCode.REFUSED
     CHANGE_NOT_SUPPORTED = "ChangeNotSupported", ExitCode.REFUSED
     CROSS_SITE_REQUEST = "CrossSiteRequest", ExitCode.REFUSED
+    DEFRAG_BLOCKED = "DefragBlocked", ExitCode.REFUSED
     DELETE_BLOCKED = "DeleteBlocked", ExitCode.REFUSED
     DENIED = "Denied", ExitCode.REFUSED
     DO_NOT_DISRUPT = "DoNotDisrupt", ExitCode.REFUSED

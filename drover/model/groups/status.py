@@ -12,6 +12,7 @@ from drover.model.cluster.objects import KubeObject, Labels, Node
 from drover.model.common.enums import Cloud, GroupKind
 from drover.model.common.marks import CLOUD_POOL, GROUP
 from drover.model.common.record_base import StoredModel, StoredValue
+from drover.model.defrag.recent_moves import RecentMoves
 from drover.model.groups.spec import GroupSpec, Taint
 from drover.model.jobs.job import SuspendableKind
 from drover.model.nodes.local_data import WrittenPath
@@ -151,6 +152,7 @@ class GroupStatus(RecordWithHistory):
     intent: Intent | None = None
     menu: Menu | None = None  # The machine types of a GPU pool, which has no cloud pool of its own. The name is stored.
     autoscaler: AutoscalerStatus = AutoscalerStatus()
+    recent_moves: list[RecentMoves] = []
     hibernation: Hibernation | None = None
     deletion: Deletion | None = None
     trial: Operation | None = None  # The trial that created the group, which must not outlast it.
