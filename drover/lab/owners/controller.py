@@ -68,10 +68,8 @@ class ClusterView:
 
     async def evict(self, pod: Json) -> None:
         """Ask once. A refusal, such as a PDB's, is left for the next pass."""
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": objects.name(pod)}}
-        eviction["deleteOptions"] = {"preconditions": {"uid": objects.uid(pod)}}
         with suppress(ApiError):
-            await self.kube.create(f"{pod_path(pod)}/eviction", eviction)
+            await request_eviction(self.kube, pod)
 
     async def _send(self, item: Json, subresource: str, patch: Json) -> None:
         patch["metadata"] = patch["metadata"] | {"resourceVersion": item["metadata"]["resourceVersion"]}
@@ -118,6 +116,12 @@ class StandIn(ABC):
         if not self.is_down:
             await self.reconcile()
         return _RESYNC_SECONDS
+
+
+async def request_eviction(kube: KubeClient, pod: Json, *, by_uid: bool = True, version: str = "policy/v1") -> None:
+    eviction = {"apiVersion": version, "kind": "Eviction", "metadata": {"name": objects.name(pod)}}
+    eviction["deleteOptions"] = {"preconditions": {"uid": objects.uid(pod)}} if by_uid else {}
+    await kube.create(f"{pod_path(pod)}/eviction", eviction)
 
 
 def path_of(item: Json) -> str:

@@ -14,6 +14,7 @@ from drover.lab.owners.karpenter.state import KarpenterState, forbids_disruption
 from drover.model.groups.abilities import POOL_PREFIXES, Backend
 
 _STARTING_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable", api.UNREGISTERED_TAINT["key"])
+_CRITICAL = ("system-cluster-critical", "system-node-critical")
 _STUCK_SECONDS = 60  # A pod that has been terminating for this long past its grace period is not waited for.
 
 
@@ -148,15 +149,15 @@ class ClaimLifecycle:
         await self._view.remove_finalizer(claim, api.FINALIZER)
 
     async def _drain(self, claim: Json, node: Json) -> bool:
-        """Evict the pods, those of DaemonSets last, and return whether none is left to wait for."""
+        """Evict the next pods, and return whether none is left to wait for."""
         await taint_as_disrupted(self._state, node)
-        pods = [pod for pod in self._view.pods_on(node) if _is_waited_for(pod)]
+        pods = [pod for pod in self._view.pods_on(node) if is_waited_for(pod)]
         deadline = objects.annotations(claim).get(api.TERMINATE_AT)
-        first = [pod for pod in pods if not controller.is_owned_by(pod, "DaemonSet")] or pods
+        first = next_to_evict(pods)
         for pod in controller.not_deleted(pods):
             if deadline and (left := -seconds_since(deadline)) < pod["spec"]["terminationGracePeriodSeconds"]:
                 await self._view.kube.delete(controller.pod_path(pod), uid=objects.uid(pod), grace=max(1, int(left)))
-            elif pod in first and not forbids_disruption(pod):
+            elif pod in first:
                 await self._view.evict(pod)
         await self._view.set_condition(claim, "Drained", None if pods else True, "Draining" if pods else "")
         return not pods
@@ -165,6 +166,16 @@ class ClaimLifecycle:
 async def taint_as_disrupted(state: KarpenterState, node: Json) -> None:
     if api.DISRUPTED_TAINT["key"] not in objects.taint_keys(node):
         await state.view.patch(node, spec={"taints": [*taints(node), api.DISRUPTED_TAINT]})
+
+
+def next_to_evict(pods: list[Json]) -> list[Json]:
+    """Return the pods to evict now. Critical pods wait until the others have gone, and so do those of DaemonSets."""
+
+    def turn(pod: Json) -> tuple[bool, bool]:
+        return pod["spec"].get("priorityClassName") in _CRITICAL, controller.is_owned_by(pod, "DaemonSet")
+
+    first = min(map(turn, pods), default=None)
+    return [pod for pod in controller.not_deleted(pods) if turn(pod) == first and not forbids_disruption(pod)]
 
 
 def _taints_of(claim: Json) -> list[Json]:
@@ -183,6 +194,6 @@ def _why_not_initialized(claim: Json, node: Json) -> str:
     return "" if all(objects.allocatable(node)[resource] for resource in requested) else "ResourceNotRegistered"
 
 
-def _is_waited_for(pod: Json) -> bool:
+def is_waited_for(pod: Json) -> bool:
     is_stuck = objects.terminating(pod) and seconds_since(pod["metadata"]["deletionTimestamp"]) > _STUCK_SECONDS
     return not (is_stuck or tolerates(pod, api.DISRUPTED_TAINT) or controller.is_owned_by(pod, "Node"))
