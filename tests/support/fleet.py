@@ -15,6 +15,7 @@ from drover.lab.manifests import nodes, workloads
 from drover.lab.measuring.outage import measuring_outages
 from drover.lab.waiting import WAIT_SECONDS, until
 from drover.model.common import marks
+from drover.model.common.durations import parse_duration
 from drover.model.common.errors import DroverError
 from drover.servers.process import log_tail
 from tests.support.processes.commands import Command, run
@@ -255,6 +256,8 @@ class LabFleet(LabCluster):
         test's own first. `server.process.kill()` and `server.start()` kill it and bring it back.
         """
         await self.shared_worker()
+        if "limit" in settings:
+            self.checker.eviction_limit = parse_duration(settings["limit"]).total_seconds()
         self.servers.append(await self.enter(assisting_drains(self, self._scratch, settings, env or {})))
         return self.servers[-1]
 

@@ -56,13 +56,19 @@ class TrafficDrill:
 
 @asynccontextmanager
 async def under_traffic(
-    lab: Lab, kube: KubeClient, servers: Sequence[DrillServer], spare: str, *, stream_seconds: float
+    lab: Lab,
+    kube: KubeClient,
+    servers: Sequence[DrillServer],
+    spare: str,
+    *,
+    stream_seconds: float,
+    namespace: str = "",
 ) -> AsyncIterator[TrafficDrill]:
     """Run the block while every server takes requests. Afterwards, wait for the servers to recover, and remove them.
 
-    A StatefulSet's second pod runs on the node `spare`.
+    A StatefulSet's second pod runs on the node `spare`. The servers get a new namespace unless one is named.
     """
-    cluster = LabCluster(kube, f"traffic-{uuid4().hex[:8]}")
+    cluster = LabCluster(kube, namespace or f"traffic-{uuid4().hex[:8]}")
     await cluster.add_namespace(cluster.namespace)
     created = [item for server in servers for item in await _deploy(cluster, server, spare)]
     await cluster.until_ready(*created)

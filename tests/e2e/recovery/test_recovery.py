@@ -42,7 +42,8 @@ async def symptoms(fleet, status, **options):
 async def test_after_the_database_is_lost_each_refusal_says_so_and_recover_settles_every_mark(fleet, tmp_path):
     slow_to_stop = {lab_marks.STOP_SECONDS: "600"}
     [job] = await fleet.apply(workloads.job("tune", {"backoffLimit": 0}, annotations=slow_to_stop), on="gpu-0")
-    async with own_temporal(fleet, tmp_path / "temporal") as (env, lose):
+    async with own_temporal(fleet, tmp_path / "temporal") as temporal:
+        env, lose = temporal.variables, temporal.lose_database
         health = json.dumps(HEALTH | {"sweep": True})
         aws, worker = speed_up_clouds(fleet)[Cloud.AWS].model, await fleet.start_worker(env=env, health=health)
         slow_dns = {"account": "aws", "manifest": {"labels": {lab_marks.DNS: "slow"}}}
