@@ -74,6 +74,10 @@ class OperationTracker:
         latest = await self._describe(workflow_id)
         return latest is not None and latest.status in _OPEN
 
+    async def has_completed(self, workflow_id: str) -> bool:
+        latest = await self._describe(workflow_id)
+        return latest is not None and latest.status is WorkflowExecutionStatus.COMPLETED
+
     async def has_failed_within(self, workflow_id: str, period: timedelta) -> bool:
         latest = await self._describe(workflow_id)
         failed_at = latest.close_time if latest and latest.status is WorkflowExecutionStatus.FAILED else None
