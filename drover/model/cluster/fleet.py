@@ -31,12 +31,26 @@ def _label_pairs(labels: Labels) -> set[str]:
 
 
 def _index_label(term: Term) -> str:
-    """Return a `key=value` label that all the pods selected by the term have, or an empty string."""
-    selector = term.get("labelSelector") or {}
+    return _required_label(term.get("labelSelector"))
+
+
+def _required_label(selector: Term | None) -> str:
+    """Return a `key=value` label that all the selected pods have, or an empty string."""
+    selector = selector or {}
     rules = selector.get("matchExpressions") or ()
     exact = [rule for rule in rules if rule["operator"] == "In" and len(rule["values"]) == 1]
     pairs = _label_pairs(selector.get("matchLabels") or {rule["key"]: rule["values"][0] for rule in exact[:1]})
     return min(pairs, default="")
+
+
+def _selects_key(item: KubeObject, selector: Term | None) -> str:
+    return f"{item.namespace} {_required_label(selector)}"
+
+
+def may_select(table: ObjectTable[Item], pod: Pod) -> list[Item]:
+    """Return at least the table's objects whose selectors match the pod, without reading its whole namespace."""
+    labels = ("", *sorted(_label_pairs(pod.labels)))
+    return [item for label in labels for item in table.where(selects=f"{pod.namespace} {label}")]
 
 
 class Fleet:
@@ -59,11 +73,12 @@ class Fleet:
             Workload,
             by_uid=True,
             owner=lambda workload: workload.owner.uid if workload.owner else None,
+            selects=lambda owner: _selects_key(owner, owner.selector) if owner.kind == "ReplicaSet" else None,
             suspended=lambda workload: "" if workload.job and workload.job.suspended_by else None,
         )
         self.daemon_sets = self._add_table(objects.DaemonSet)
-        self.pdbs = self._add_table(objects.Pdb)
-        self.services = self._add_table(Service)
+        self.pdbs = self._add_table(objects.Pdb, selects=lambda pdb: _selects_key(pdb, pdb.selector))
+        self.services = self._add_table(Service, selects=lambda one: _selects_key(one, {"matchLabels": one.selector}))
         self.inference_pools = ObjectTable[Service]()  # Few clusters have this CRD, so each graceful drain reads it.
         self.volume_claims = self._add_table(VolumeClaim)
         self.volumes = self._add_table(Volume)

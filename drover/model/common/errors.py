@@ -113,6 +113,7 @@ class Code(StrEnum):
     JOB_WOULD_FAIL = "JobWouldFail", ExitCode.REFUSED
     JOB_WOULD_RETRY = "JobWouldRetry", ExitCode.REFUSED
     STOP_WOULD_LOSE_WORK = "StopWouldLoseWork", ExitCode.REFUSED
+    JUST_MOVED = "JustMoved", ExitCode.REFUSED
     KIND_FORBIDS = "KindForbids", ExitCode.REFUSED
     KUBERNETES_TOO_OLD = "KubernetesTooOld", ExitCode.REFUSED
     LOCAL_DATA = "LocalData", ExitCode.REFUSED
@@ -120,6 +121,7 @@ class Code(StrEnum):
     MONITORING_ONLY_ROOM = "MonitoringOnlyRoom", ExitCode.REFUSED
     MULTI_NODE_JOB = "MultiNodeJob", ExitCode.REFUSED
     NAME_NOT_ACCEPTED = "NameNotAccepted", ExitCode.REFUSED
+    NEEDS_DOWNTIME = "NeedsDowntime", ExitCode.REFUSED
     NEEDS_PERSON = "NeedsPerson", ExitCode.REFUSED
     NODE_BUSY = "NodeBusy", ExitCode.REFUSED
     NODE_NOT_EMPTY = "NodeNotEmpty", ExitCode.REFUSED

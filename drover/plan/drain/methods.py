@@ -1,6 +1,6 @@
 """Facts about a pod and its owner that decide how it can move, whatever capacity is free."""
 
-from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.fleet import Fleet, may_select
 from drover.model.cluster.objects import Pod, Term, Workload
 from drover.model.common.marks import HOSTNAME
 from drover.model.owners.kinds import StopBehaviour
@@ -24,14 +24,14 @@ def why_no_surge(fleet: Fleet, pod: Pod, workload: Workload) -> str:
         return ""
     label = pod.hash_label
     detached = {key: value for key, value in pod.labels.items() if key != label}
-    for service in fleet.services.where(namespace=pod.namespace):
+    for service in may_select(fleet.services, pod):
         if label in service.selector and has_labels(pod.labels, service.selector):
             return f"Service {service.name} selects {label}"
     for pdb in pdbs_of(fleet, pod):
         if not selector_matches(pdb.selector, detached):
             return f"PodDisruptionBudget {pdb.name} selects {label}"
-    for other in fleet.workloads.where(namespace=pod.namespace):
-        if other.kind == "ReplicaSet" and selector_matches(other.selector, detached):
+    for other in may_select(fleet.workloads, pod):
+        if selector_matches(other.selector, detached):
             return f"ReplicaSet {other.name} would adopt it"
     return ""
 

@@ -32,6 +32,11 @@ def plan_drain(fleet: Fleet, inputs: PlanInputs, simulator: SchedulingSimulator 
     return _Planner(fleet, inputs, simulator).plan()
 
 
+def book_drains_ahead(fleet: Fleet, inputs: PlanInputs, simulator: SchedulingSimulator) -> None:
+    """Take from the simulator the capacity that the drains of `inputs.ahead` need."""
+    _Planner(fleet, inputs, simulator).place_others()
+
+
 class _Planner:
     def __init__(self, fleet: Fleet, inputs: PlanInputs, simulator: SchedulingSimulator | None) -> None:
         self._fleet = fleet
@@ -151,7 +156,7 @@ class _Planner:
         checks = blockers.for_single_pod(fleet, pod, workload) if graceful else local_data.pod_data_blockers(fleet, pod)
         found = list(checks)
         if workload:
-            move.headcount = replica_baseline(fleet, pod, workload)
+            move.headcount = replica_baseline(fleet, pod, workload) if self._inputs.counts_replicas else None
             move.suspend = graceful and stops_by_suspending(fleet, pod, workload)
             if workload.pinned_to == pod.node or (workload.uid in self._inputs.returning and tolerates_drain(pod)):
                 return [*found, blockers.pod_returns(pod, workload)]
@@ -242,18 +247,18 @@ class _Planner:
 
     def _count_drains_ahead(self) -> None:
         """Place the pods of earlier drains first, so that no free GPU is counted twice."""
-        unplaced, inputs = self._place_others(), self._inputs
+        unplaced, inputs = self.place_others(), self._inputs
         if not unplaced or inputs.node in inputs.alongside or Allow.NO_ROOM in inputs.allow:
             return
         without_this_node = self._simulator, self._placed
         self._simulator = SchedulingSimulator(self._fleet, self._closed - {inputs.node})
-        if len(self._place_others()) < len(unplaced):
+        if len(self.place_others()) < len(unplaced):
             cause = f"The drain of {unplaced[0].node} counts on this node's free capacity for {unplaced[0].key}."
             way_out = "Wait for that drain, add capacity, or pass --allow no-room."
             self._plan.blockers.append(Blocker(code=Code.NO_ROOM, cause=cause, way_out=way_out))
         self._simulator, self._placed = without_this_node
 
-    def _place_others(self) -> list[Pod]:
+    def place_others(self) -> list[Pod]:
         """Place the pods that are already being moved, and return the ones that fit nowhere."""
         fleet, inputs = self._fleet, self._inputs
         reservations = [pod.reservation for pod in fleet.marked_pods if pod.reservation and pod.live]

@@ -33,6 +33,7 @@ class PlanInputs:
     jobs: Mapping[str, Job | None] = field(default_factory=dict)  # by the name that `job_of` gives, as read from owners
     slots: int | None = None  # the size of the group's node budget
     brief: bool = False  # skip the warnings about single pods, some of which check every node
+    counts_replicas: bool = True  # False for a plan that will not be carried out, and so needs no replica counts
     faulty: bool = False  # the node is recalled, so pods get less time to finish
     has_agent: bool = False
     settings: MoveSettings = field(default_factory=MoveSettings)

@@ -1,7 +1,8 @@
 """Tracks the nodes' claimed devices and shared GPUs as the simulator places pods."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 
 from drover.model.cluster.fleet import Fleet
@@ -18,6 +19,18 @@ class DeviceForecast:
         self._inventories: dict[str, DeviceInventory] = {}
         self._claimed_on: dict[str, str] = {}  # The destination node of each named claim, by the claim's key.
         self._attached: frozenset[str] = frozenset()  # The allocated devices that several nodes can reach.
+
+    def fork(self) -> "DeviceForecast":
+        forked = copy(self)
+        forked._inventories, forked._claimed_on = dict(self._inventories), dict(self._claimed_on)
+        return forked
+
+    def release(self, uids: Collection[str], node: Node, arrived: Iterable[Pod]) -> None:
+        """Free the devices of pods that have left the node. `arrived` are the pods that were placed on it before."""
+        self._gone = {*self._gone, *uids}
+        self._inventories.pop(node.name, None)
+        for pod in arrived:
+            self.allocate(pod, node, node.allocatable)
 
     def why_no_fit(self, pod: Pod, node: Node, free: Resources) -> str:
         fleet = self._fleet

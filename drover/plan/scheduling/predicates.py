@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.fleet import Fleet, may_select
 from drover.model.cluster.objects import Labels, Node, Pdb, Pod, Term, Volume
 from drover.model.common.marks import CORDON_TAINT, DRAINING_TAINT, FENCE_PREFIX, UNREADY_TAINTS
 
@@ -72,7 +72,7 @@ def tolerates_drain(pod: Pod) -> bool:
 
 
 def pdbs_of(fleet: Fleet, pod: Pod) -> list[Pdb]:
-    pdbs = (pdb for pdb in fleet.pdbs.where(namespace=pod.namespace) if selector_matches(pdb.selector, pod.labels))
+    pdbs = (pdb for pdb in may_select(fleet.pdbs, pod) if selector_matches(pdb.selector, pod.labels))
     return sorted(pdbs, key=lambda pdb: pdb.name)
 
 

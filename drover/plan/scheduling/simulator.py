@@ -132,11 +132,15 @@ class SchedulingSimulator:
 
     def monitoring_only_candidates(self, pod: Pod) -> list[str]:
         """Return the monitoring-only nodes that the scheduler could choose. Drover may not fence such nodes."""
+        nodes = self._monitoring_only_nodes
+        return sorted(node.name for node in nodes if not (self._why_rejects(pod, node) or self._why_full(pod, node)))
+
+    @cached_property
+    def _monitoring_only_nodes(self) -> list[Node]:
         fleet = self._fleet
         if all(group.kind is not GroupKind.MONITORING_ONLY for group in fleet.groups):
             return []
-        nodes = (node for node in fleet.nodes if fleet.group_kind_of(node) is GroupKind.MONITORING_ONLY)
-        return sorted(node.name for node in nodes if not (self._why_rejects(pod, node) or self._why_full(pod, node)))
+        return [node for node in fleet.nodes if fleet.group_kind_of(node) is GroupKind.MONITORING_ONLY]
 
     def _why_rejects(self, pod: Pod, node: Node) -> str:
         if node.cordoned or node.record.holds:
