@@ -129,6 +129,22 @@ groups:
           summary: A message did not reach one of Drover's webhooks.
           description: The workers' logs name the webhook.
 
+      - alert: DroverEvictionWebhookDown
+        expr: max by (cluster) (drover_eviction_webhook_up) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The API server gets no answer from Drover's webhook, so other tools' drains are not assisted.
+          description: Evictions still pass. `drover doctor` says what to check.
+
+      - alert: DroverCertificateExpiring
+        expr: min by (cluster) (drover_eviction_webhook_expiry_timestamp_seconds) - time() < 14 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The certificate of Drover's webhook expires within two weeks.
+          description: The workers' logs, or cert-manager's Certificate, say why it was not renewed.
+
       - alert: DroverApprovalWaiting
         expr: time() - min by (cluster) (drover_oldest_approval_timestamp_seconds) > 4 * 3600
         labels: {severity: info}

@@ -73,6 +73,7 @@ from workers.interceptors.explain_refusals import ExplainRefusalInterceptor
 from workers.listener import HttpListener, open_listener
 from workers.loops.autoscaler import Autoscaler
 from workers.loops.cleanup import CleanUpLoop
+from workers.loops.eviction_webhook import EvictionWebhookLoop
 from workers.loops.namespace_watch import join_namespace, rejoin_namespace, until_namespace_is_lost
 from workers.loops.new_nodes import NewNodeLoop, admitting_nodes_if_temporal_down
 from workers.loops.roll_call import keep_answering_roll_calls
@@ -189,12 +190,13 @@ async def _serve_namespace(deps: Dependencies, listener: HttpListener, probes: P
     settings, cache, client, kube = deps.settings, deps.cache, deps.temporal, deps.cache.client
     async with AsyncExitStack() as stack:
         stack.callback(asyncio.create_task(keep_answering_roll_calls(deps)).cancel)
+        webhook = EvictionWebhookLoop(kube, settings)
         if listener.port is not None:
-            metrics = WorkerMetrics(deps, WORKFLOWS)
+            metrics = WorkerMetrics(deps, WORKFLOWS, webhook)
             listener.pages["/metrics"] = metrics.page
             stack.callback(asyncio.create_task(metrics.refresh_forever()).cancel)
         worker = await stack.enter_async_context(_worker(client, deps))
-        for loop in (CleanUpLoop(deps), NewNodeLoop(deps), Autoscaler(deps)):
+        for loop in (CleanUpLoop(deps), NewNodeLoop(deps), Autoscaler(deps), webhook):
             stack.callback(asyncio.create_task(loop.run()).cancel)
         probes.serving = cache, client
         stack.callback(setattr, probes, "serving", None)

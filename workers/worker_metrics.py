@@ -24,6 +24,7 @@ from drover.model.alerts.payloads import RouterStatus
 from drover.model.budgets.slots import NodeBudgetState
 from drover.model.common.errors import DroverError
 from drover.model.common.temporal_names import INTERNAL_WORKFLOWS, STATUS_QUERY
+from workers.loops.eviction_webhook import EvictionWebhookLoop
 
 Answer = TypeVar("Answer")
 _TIMEOUT = timedelta(seconds=10)
@@ -39,8 +40,8 @@ class _Limits:
 
 
 class WorkerMetrics:
-    def __init__(self, deps: Dependencies, workflows: Iterable[type]) -> None:
-        self._deps = deps
+    def __init__(self, deps: Dependencies, workflows: Iterable[type], webhook: EvictionWebhookLoop) -> None:
+        self._deps, self._webhook = deps, webhook
         self._types = sorted({workflow.__name__ for workflow in workflows} - set(INTERNAL_WORKFLOWS))
         # Each is None while it cannot be read. Its gauges are then left out, so that another worker's values are used.
         self._limits: _Limits | None = None
@@ -56,7 +57,7 @@ class WorkerMetrics:
                 async with asyncio.timeout(_FIRST_FETCH_SECONDS):
                     await self._fetched.wait()
         if (began := time.monotonic()) >= self._good_until:
-            self._gauges = render_metrics([*self._cluster_gauges(), *self._temporal_gauges()])
+            self._gauges = render_metrics([*self._cluster_gauges(), *self._temporal_gauges(), *self._webhook.gauges()])
             self._good_until = began + (time.monotonic() - began) * _CACHE_FACTOR
         body = self._gauges + render_metrics(WORKER_REGISTRY.collect())
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})

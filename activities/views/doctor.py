@@ -8,6 +8,7 @@ from temporalio import activity
 from activities.common.dependencies import Activities
 from activities.views.doctor_agents import diagnose_agents
 from activities.views.doctor_bmcs import diagnose_bmcs
+from activities.views.doctor_eviction_webhook import diagnose_eviction_webhook
 from activities.views.doctor_lost_state import diagnose_foreign_marks, diagnose_orphans
 from drover.backends.pools import PoolBackends
 from drover.clouds.cloud_accounts import CloudAccount, CloudAccounts
@@ -70,6 +71,7 @@ async def _diagnose_cluster(
             detail = f"The admission policy {CUTOVER_POLICY} is missing, so a kubelet can undo a pod's cutover."
             way_out = "On Kubernetes 1.30 or later, install the chart or apply its `files/cutover-policy.yaml`."
             found.append(Symptom.warning("cutover", detail, way_out))
+        found += await diagnose_eviction_webhook(kube, settings)
         if halt := await HaltStore(kube, settings.namespace).read():
             found.append(Symptom.warning("halt", str(halt), "`drover unhalt`"))
         groups = await read_groups(kube)

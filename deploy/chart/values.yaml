@@ -39,6 +39,16 @@ tokensSecret: ""
 # One keeps a pod out of traffic during its cutover (docs/concepts/cutover.md), and one taints new nodes (docs/concepts/new-nodes.md).
 admissionPolicy: true
 
+# Whether Drover moves the pods that other tools evict, such as `kubectl drain` and Karpenter (docs/guides/assisted-drains.md).
+assistDrains: false
+
+# The webhook on evictions that `assistDrains` registers (docs/guides/deploying.md).
+evictionWebhook:
+  port: 10250 # on the servers' pods. GKE's firewall lets the control plane reach only this port and 443
+  certManager: false # whether cert-manager makes and renews the certificate. Otherwise the workers do
+  clientCaSecret: "" # its key is ca.crt. Only for an API server that presents a client certificate to webhooks
+  apiServerCidrs: [] # with any, a NetworkPolicy lets only these addresses reach the port
+
 listen: 0.0.0.0 # "::" in an IPv6 cluster
 
 worker:

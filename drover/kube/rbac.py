@@ -20,6 +20,7 @@ class RbacRole:
     namespace: str  # This is empty for a cluster-wide role.
     rules: list[Json]
     for_agents_by_proxy: bool
+    for_webhook: bool  # Only a worker that the chart has installed, with assisted drains, needs such a role.
 
     def permissions(self) -> Iterator[Json]:
         """Yield each permission as the `resourceAttributes` of an access review."""
@@ -35,13 +36,14 @@ def load_roles(own_namespace: str) -> list[RbacRole]:
     roles, namespaces = [], {"cluster": "", "own": own_namespace}
     for name, role in yaml.safe_load((files("drover.kube") / "roles.yaml").read_text()).items():
         namespace = namespaces.get(role["scope"], role["scope"])
-        roles.append(RbacRole(name, role["holders"], namespace, role["rules"], "agentsByProxy" in role))
+        conditions = "agentsByProxy" in role, "forWebhook" in role
+        roles.append(RbacRole(name, role["holders"], namespace, role["rules"], *conditions))
     return roles
 
 
 async def missing_permissions(client: KubeClient, namespace: str, *, agents_by_proxy: bool) -> list[str]:
     """Describe each permission that a worker needs and these credentials lack."""
-    held = (role for role in load_roles(namespace) if "worker" in role.holders)
+    held = (role for role in load_roles(namespace) if "worker" in role.holders and not role.for_webhook)
     needed = [right for role in held if agents_by_proxy or not role.for_agents_by_proxy for right in role.permissions()]
     answers = await asyncio.gather(*(is_allowed(client, right) for right in needed))
     return [_describe(right) for right, allowed in zip(needed, answers, strict=True) if not allowed]

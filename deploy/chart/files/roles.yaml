@@ -3,6 +3,7 @@
 # holders: whose service account is bound to the role.
 # scope:   `cluster`, `own` for Drover's namespace, or the name of another namespace.
 # agentsByProxy: the role exists only with the setting `agent.through_api_server`.
+# forWebhook: the role exists only with the chart's value `assistDrains`.
 
 read:
   holders: [worker, server]
@@ -122,6 +123,24 @@ review-tokens:
   scope: cluster
   rules:
     - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+
+# To make and renew the eviction webhook's certificate and secret. An admission policy limits the patch to those two.
+webhook-registration:
+  forWebhook: true
+  holders: [worker]
+  scope: cluster
+  rules:
+    - apiGroups: [admissionregistration.k8s.io]
+      resources: [validatingwebhookconfigurations]
+      resourceNames: [gpu-drover-evictions]
+      verbs: [get, patch]
+
+webhook-secret:
+  forWebhook: true
+  holders: [worker]
+  scope: own
+  rules:
+    - {apiGroups: [""], resources: [secrets], resourceNames: [gpu-drover-evictions], verbs: [get, patch]}
 
 agent-readings:
   agentsByProxy: true

@@ -67,6 +67,9 @@ securityContext:
 resources: {{- toYaml $own.resources | nindent 2 }}
 ports:
   - {name: http, containerPort: {{ include "drover.port" . }}}
+  {{- if and (first .).Values.assistDrains (eq (last .) "server") }}
+  - {name: webhook, containerPort: {{ (first .).Values.evictionWebhook.port }}}
+  {{- end }}
 startupProbe:
   httpGet: {path: /healthz, port: http}
   periodSeconds: 2
@@ -125,6 +128,16 @@ sign-in: {name: {{ quote . }}, keys: [tokens.yaml]}
 {{- with $values.server.signIn.proxySecret }}
 proxy: {name: {{ quote . }}, keys: [secret]}
 {{- end }}
+{{- if $values.assistDrains }}
+{{- /* A server starts before these are filled, because alerts must not wait for a certificate. */}}
+webhook: {name: gpu-drover-evictions, keys: [secret, tls.crt, tls.key], optional: true}
+{{- if $values.evictionWebhook.certManager }}
+webhook-tls: {name: gpu-drover-evictions-tls, keys: [tls.crt, tls.key], optional: true}
+{{- end }}
+{{- with $values.evictionWebhook.clientCaSecret }}
+webhook-clients: {name: {{ quote . }}, keys: [ca.crt]}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- end }}
 
@@ -150,6 +163,9 @@ proxy: {name: {{ quote . }}, keys: [secret]}
   secret:
     secretName: {{ quote $secret.name }}
     defaultMode: 0440
+    {{- if $secret.optional }}
+    optional: true
+    {{- end }}
     {{- with $secret.keys }}
     items:
       {{- range . }}

@@ -3,7 +3,7 @@
 {{- $found := dict }}
 {{- range $name, $value := . }}
 {{- $name = snakecase $name }}
-{{- if has $name (list "agent" "health" "server" "sign_in" "proxy" "worker") | and (kindIs "map" $value) }}
+{{- if has $name (list "agent" "assist_drains" "health" "server" "sign_in" "proxy" "worker") | and (kindIs "map" $value) }}
 {{- $value = include "drover.snakeCase" $value | fromYaml }}
 {{- end }}
 {{- $_ := set $found $name $value }}
@@ -33,6 +33,18 @@
 {{- if .Values.agent.enabled }}
 {{- $_ := set $defaults "health" (dict "agent" true) }}
 {{- $_ := unset (get $given "agent" | default dict) "token_file" }}
+{{- end }}
+{{- if .Values.assistDrains }}
+{{- $own := .Values.evictionWebhook }}
+{{- $tls := ternary "/run/drover/webhook-tls" "/run/drover/webhook" $own.certManager }}
+{{- $assist := dict "enabled" true "port" $own.port "secret_file" "/run/drover/webhook/secret" }}
+{{- $_ := merge $assist (dict "cert_file" (print $tls "/tls.crt") "key_file" (print $tls "/tls.key")) }}
+{{- if $own.clientCaSecret }}
+{{- $_ := set $assist "client_ca_file" "/run/drover/webhook-clients/ca.crt" }}
+{{- end }}
+{{- $_ := set $fixed "assist_drains" $assist }}
+{{- else if dig "assist_drains" "enabled" false $given }}
+{{- fail "settings.assist_drains.enabled registers no webhook: set the value assistDrains instead" }}
 {{- end }}
 {{- mergeOverwrite $defaults $given $fixed | toYaml }}
 {{- end }}

@@ -1,6 +1,7 @@
 {{- $settings := include "drover.settings" . | fromYaml }}
 {{- range $name, $role := .Files.Get "files/roles.yaml" | fromYaml }}
-{{- if or (not $role.agentsByProxy) (eq (lower (toString $settings.agent.through_api_server)) "true") }}
+{{- $proxied := eq (lower (toString $settings.agent.through_api_server)) "true" }}
+{{- if and (or (not $role.agentsByProxy) $proxied) (or (not $role.forWebhook) $.Values.assistDrains) }}
 {{- $kind := eq $role.scope "cluster" | ternary "ClusterRole" "Role" }}
 {{- $metadata := include "drover.metadata" (list $ $name) | fromYaml }}
 {{- if eq $role.scope "cluster" }}

@@ -1,8 +1,11 @@
 """Tests the chart by installing it with the real Helm. Its pods are simulated; tests/real/test_chart.py runs them."""
 
+import asyncio
 import json
+from base64 import b64decode
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 
 import pytest
@@ -10,14 +13,18 @@ import yaml
 
 from drover.kube.auth.kubeconfig import choose_context
 from drover.kube.auth.tokens import issue_token
-from drover.kube.client import ApiError, KubeClient
+from drover.kube.client import ApiError, KubeClient, PatchType
 from drover.kube.crd import CRD_COLLECTION, node_group_crd
 from drover.kube.decode.pods import decode_pod
 from drover.kube.drain.image_pullers import puller_manifest
 from drover.kube.drain.placeholders import create_prerequisites
+from drover.kube.eviction_webhook.certificates import LIFETIME
+from drover.kube.eviction_webhook.configuration import CONFIGURATION_PATH, webhook_configuration
+from drover.kube.eviction_webhook.renewal import RENEW_BEFORE, TRUST_DELAY, renew_credentials
 from drover.kube.rbac import load_roles
 from drover.lab.manifests import workloads
 from drover.lab.runtime.control_plane import write_kubeconfig
+from drover.model.common.marks import EVICTION_WEBHOOK
 from drover.model.drain.pod_marks import PullMark
 from drover.model.health.agent_identity import AGENT_ACCOUNT, AgentCaller
 from drover.model.nodes.record import Operation
@@ -63,6 +70,13 @@ class Release:
     async def pods(self, component):
         return [pod for pod in await self.fleet.pods() if pod.labels.get("app.kubernetes.io/component") == component]
 
+    async def webhook_credentials(self):
+        """Return the Secret's data, the certificates that the API server trusts, and the path that it calls."""
+        data = (await self.read("secrets", EVICTION_WEBHOOK))["data"]
+        config = (await self.fleet.kube.get(CONFIGURATION_PATH))["webhooks"][0]["clientConfig"]
+        stored = {key: b64decode(value).decode() for key, value in data.items()}
+        return stored, b64decode(config["caBundle"]).decode(), config["service"]["path"]
+
     async def kubeconfig(self, account):
         path = f"/api/v1/namespaces/{self.fleet.namespace}/serviceaccounts/{account}/token"
         token = (await self.fleet.kube.create(path, {"spec": {}}))["status"]["token"]
@@ -74,7 +88,7 @@ async def test_the_chart_installs_upgrades_and_uninstalls(fleet, tmp_path):
     await fleet.without_shared_worker()
     async with AsyncExitStack() as stack:
         release = Release(fleet, tmp_path)
-        values = LEAST | {"settings": {}, "server": {"ingress": {"host": "drover.test"}}}
+        values = LEAST | {"assistDrains": True, "settings": {}, "server": {"ingress": {"host": "drover.test"}}}
         # The lab already has the definition and a priority class, as a cluster has where a worker was tried.
         stack.push_async_callback(create_prerequisites, fleet.kube, "gpu-drover")
         stack.push_async_callback(release.helm, "uninstall", "drover", "--ignore-not-found")
@@ -85,6 +99,7 @@ async def test_the_chart_installs_upgrades_and_uninstalls(fleet, tmp_path):
         assert len({pod.node for pod in workers}) == len(workers) == 2
         assert len(await release.pods("agent")) == 4
         await its_accounts_can_do_no_more(fleet, release)
+        credentials = await its_workers_renew_the_webhooks_certificate(fleet, release)
 
         tokens, untouched = await release.read("secrets", "drover-tokens"), await release.pods("agent")
         values["settings"]["give_up_after"] = "5m"
@@ -95,6 +110,10 @@ async def test_the_chart_installs_upgrades_and_uninstalls(fleet, tmp_path):
         )
         assert (await release.read("secrets", "drover-tokens"))["data"] == tokens["data"]
         assert {pod.uid for pod in await release.pods("agent")} == {pod.uid for pod in untouched}
+        assert await release.webhook_credentials() == credentials
+
+        await release.helm(*install, values=values | {"assistDrains": False})
+        assert not await fleet.kube.find(CONFIGURATION_PATH)
 
     assert await fleet.kube.find(f"{CRD_COLLECTION}/{node_group_crd()['metadata']['name']}")
     assert not await fleet.kube.find("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/drover-operate")
@@ -106,15 +125,49 @@ def puller_for(pod):
     return puller_manifest(private, pod.node, mark, "gpu-drover")
 
 
-async def its_accounts_can_do_no_more(fleet, release):
-    async def refusal(call):
-        """Return the API server's reason for refusing the call, or "" if it accepts the call."""
-        try:
-            await call
-        except ApiError as error:
-            return error.message
-        return ""
+async def refusal(call):
+    """Return the API server's reason for refusing the call, or "" if it accepts the call."""
+    try:
+        await call
+    except ApiError as error:
+        return error.message
+    return ""
 
+
+async def its_workers_renew_the_webhooks_certificate(fleet, release):
+    async def change(**fields):
+        patch = {"webhooks": [{"name": "evictions.gpu-drover.io", **fields}]}
+        return await refusal(worker.patch(f"{CONFIGURATION_PATH}?dryRun=All", patch, PatchType.STRATEGIC))
+
+    async def renew(at):
+        await asyncio.gather(*(renew_credentials(worker, fleet.namespace, at) for _ in range(3)))
+        return await release.webhook_credentials()
+
+    async with KubeClient.from_kubeconfig(await release.kubeconfig("drover-worker")) as worker:
+        await fleet.until(lambda: change(failurePolicy="Fail"))
+        for fields in (
+            {"name": "second.gpu-drover.io", "sideEffects": "None", "admissionReviewVersions": ["v1"]}
+            | {"clientConfig": {"url": "https://example.test"}},
+            {"clientConfig": {"service": None, "url": "https://example.test"}},
+            {"clientConfig": {"service": {"name": "another"}}},
+            {"rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["secrets"]}]},
+            {"namespaceSelector": None},
+        ):
+            assert "change only the path and the caBundle" in await change(**fields)
+        assert "cannot get" in await refusal(worker.get(f"/api/v1/namespaces/{fleet.namespace}/secrets/drover-tokens"))
+
+        first, trusted, path = await renew(now := datetime.now(UTC))
+        assert (trusted, path) == (first["tls.crt"], f"/evictions/{first['secret']}")
+        staged, trusted, _ = await renew(due := now + LIFETIME - RENEW_BEFORE + TRUST_DELAY)
+        assert (staged["tls.crt"], trusted) == (first["tls.crt"], first["tls.crt"] + staged["next.crt"])
+        await renew(due)
+        renewed = await renew(due + TRUST_DELAY)
+        assert (renewed[0]["tls.crt"], *renewed[1:]) == (staged["next.crt"], trusted, path)
+        assert renewed[0].keys() == {"secret", "tls.crt", "tls.key", "previous.crt"}
+    return renewed
+
+
+async def its_accounts_can_do_no_more(fleet, release):
     await fleet.apply(workloads.deployment("llm"))
     pod, elsewhere = await fleet.pod("llm"), "/api/v1/namespaces/default/pods"
     path, new = await fleet.path(pod), workloads.pod("new")
@@ -175,12 +228,53 @@ async def test_the_charts_roles_are_the_ones_that_the_tests_run_under():
             f"drover-{role.name}": (role.namespace, role.rules, [accounts[to] for to in role.holders]) for role in roles
         }
 
-    assert found(await rendered({"settings": {"Agent": {"throughApiServer": True}}})) == wanted(
-        load_roles("gpu-drover")
-    )
+    everything = {"assistDrains": True, "settings": {"Agent": {"throughApiServer": True}}}
+    assert found(await rendered(everything)) == wanted(load_roles("gpu-drover"))
     assert found(await rendered({})) == wanted(
-        role for role in load_roles("gpu-drover") if not role.for_agents_by_proxy
+        role for role in load_roles("gpu-drover") if not (role.for_agents_by_proxy or role.for_webhook)
     )
+
+
+async def test_the_charts_webhook_is_the_labs_and_is_rendered_the_same_each_time():
+    values = {"assistDrains": True, "tokensSecret": "mine", "server": {"service": {"type": "LoadBalancer"}}}
+    objects, again = await asyncio.gather(rendered(values), rendered(values))
+    assert objects == again
+    users = [f"system:serviceaccount:gpu-drover:drover-{component}" for component in ("worker", "server")]
+    service = {"service": {"namespace": "gpu-drover", "name": EVICTION_WEBHOOK, "port": 443}}
+    [webhook] = objects["ValidatingWebhookConfiguration", EVICTION_WEBHOOK]["webhooks"]
+    condition = webhook["matchConditions"][0]
+    condition["expression"] = condition["expression"].replace('","', '", "')
+    assert [webhook] == webhook_configuration("gpu-drover", users, service)["webhooks"]
+    assert (webhook["failurePolicy"], webhook["sideEffects"]) == ("Ignore", "NoneOnDryRun")
+    assert [port["name"] for port in objects["Service", "drover-server"]["spec"]["ports"]] == ["http"]
+    assert "type" not in objects["Service", EVICTION_WEBHOOK]["spec"]
+
+
+async def test_the_webhooks_files_are_in_the_secrets_that_cert_manager_and_the_user_provide():
+    own = {"certManager": True, "clientCaSecret": "callers", "apiServerCidrs": ["10.0.0.0/28"], "port": 9443}
+    objects = await rendered(
+        {"assistDrains": True, "evictionWebhook": own, "settings": {"assistDrains": {"limit": "5m"}}}
+    )
+    settings = Settings(
+        **yaml.safe_load(objects["ConfigMap", "drover-settings"]["data"]["settings.yaml"])
+    ).assist_drains
+    pod = objects["Deployment", "drover-server"]["spec"]["template"]["spec"]
+    volumes = {volume["name"]: volume.get("secret") for volume in pod["volumes"]}
+    mounted = {
+        f"{mount['mountPath']}/{item['path']}": secret["secretName"]
+        for mount in pod["containers"][0]["volumeMounts"]
+        if (secret := volumes[mount["name"]])
+        for item in secret["items"]
+    }
+    certificate = objects["Certificate", EVICTION_WEBHOOK]["spec"]
+    files = (settings.cert_file, settings.key_file, settings.secret_file, settings.client_ca_file)
+    assert [mounted[str(file)] for file in files] == [*[certificate["secretName"]] * 2, EVICTION_WEBHOOK, "callers"]
+    assert (settings.limit.total_seconds(), settings.port) == (300, pod["containers"][0]["ports"][1]["containerPort"])
+    [source] = objects["ValidatingWebhookConfiguration", EVICTION_WEBHOOK]["metadata"]["annotations"].values()
+    authority = objects["Certificate", source.removeprefix("gpu-drover/")]["spec"]
+    assert objects["Issuer", certificate["issuerRef"]["name"]]["spec"]["ca"]["secretName"] == authority["secretName"]
+    limited = {"ports": [{"port": "webhook"}], "from": [{"ipBlock": {"cidr": "10.0.0.0/28"}}]}
+    assert objects["NetworkPolicy", EVICTION_WEBHOOK]["spec"]["ingress"] == [{"ports": [{"port": "http"}]}, limited]
 
 
 async def test_only_the_workers_may_read_the_bmc_accounts_secrets_and_no_others():
@@ -270,6 +364,7 @@ async def test_the_manuals_values_make_settings_that_drover_reads():
         ({"temporal": {"address": "https://temporal.test"}}, "/temporal/address"),
         ({"worker": {"replica": 3}}, "'replica' not allowed"),
         ({"settings": {"server": {"sign_in": {"proxy": {"operators": ["sam"]}}}}}, "needs server.signIn.proxySecret"),
+        ({"settings": {"assistDrains": {"enabled": True}}}, "set the value assistDrains"),
         ({"files": {"settings.yaml": ""}}, "files cannot hold settings.yaml"),
     ],
 )

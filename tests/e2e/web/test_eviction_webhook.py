@@ -1,15 +1,24 @@
 """Tests what passes between the real API server and the webhook's listener. tests/unit/web has the listener's cases."""
 
+import asyncio
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
 import aiohttp
 import pytest
 
+from activities.views.doctor_eviction_webhook import diagnose_eviction_webhook
 from drover.control.evictions import Eviction, Verdict
 from drover.kube.client import ApiError, KubeClient
+from drover.kube.eviction_webhook.certificates import LIFETIME, self_signed
 from drover.kube.eviction_webhook.configuration import probe
 from drover.lab.manifests import workloads
 from drover.model.common import marks
+from drover.servers.ports import LOOPBACK
+from drover.settings import Settings
 from tests.support.servers.webhook_in_process import webhook_in_process
 from tests.support.shared_lab import DROVER_NAMESPACE
+from workers.loops.eviction_webhook import EvictionWebhookLoop
 
 
 async def evict(kube, namespace, name, version="policy/v1", options=None, **query):
@@ -33,12 +42,12 @@ async def test_the_api_server_sends_other_tools_evictions_and_passes_the_verdict
     assert (refusal.status, refusal.reason) == (429, "TooManyRequests")
     assert refusal.message == 'admission webhook "evictions.gpu-drover.io" denied the request: Drover is moving it.'
     webhook.verdict = Verdict(allowed=False, code=404, message="It has moved.")
-    refusal = await evict(fleet.kube, here, pod.name, "policy/v1beta1")
-    assert (refusal.status, refusal.reason) == (404, "NotFound")
+    refusal = await evict(fleet.kube, here, "moved", "policy/v1beta1")
+    assert (refusal.status, refusal.reason, refusal.message.endswith("It has moved.")) == (404, "NotFound", True)
     webhook.verdict = Verdict()
     assert await evict(fleet.kube, here, pod.name, dryRun="All") is None
     await fleet.kubectl("drain", pod.node, "--dry-run=server", "--ignore-daemonsets")
-    plain, dry_run = Eviction(here, pod.name, user="admin"), Eviction(here, pod.name, user="admin", dry_run=True)
+    plain, dry_run = Eviction(here, "moved", user="admin"), Eviction(here, pod.name, user="admin", dry_run=True)
     assert webhook.reviewed == [Eviction(here, pod.name, pod.uid, "admin"), plain, dry_run, dry_run]
 
     webhook.reviewed.clear()
@@ -49,6 +58,40 @@ async def test_the_api_server_sends_other_tools_evictions_and_passes_the_verdict
         assert await evict(worker, here, pod.name, dryRun="All") is None
         assert await probe(worker, webhook.lab_webhook.configuration()) == webhook.credentials.current.valid_until
     assert webhook.reviewed == []
+
+
+async def test_doctor_and_the_gauges_follow_a_webhook_through_its_renewal_to_its_end(fleet, tmp_path):
+    async def findings(enabled=True):
+        found = await diagnose_eviction_webhook(fleet.kube, Settings(assist_drains={"enabled": enabled}))
+        return " ".join(f"{symptom.state}: {symptom.detail}" for symptom in found)
+
+    async def gauges():
+        loop = EvictionWebhookLoop(fleet.kube, Settings(assist_drains={"enabled": True}))
+        running = asyncio.create_task(loop.run())
+        try:
+            return await fleet.until(lambda: [family.samples[0].value for family in loop.gauges()])
+        finally:
+            running.cancel()
+
+    await fleet.until(lambda: findings(enabled=False), lambda found: not found)
+    assert "failed: The webhook gpu-drover-evictions is not registered" in await findings()
+    async with webhook_in_process(tmp_path) as webhook:
+        own, renewed = webhook.settings, [webhook.lab_webhook.certificate, webhook.settings.key_file.read_text()]
+        ageing = self_signed([LOOPBACK], datetime.now(UTC) - LIFETIME + timedelta(days=3))
+
+        def serve(certificate, key):
+            own.cert_file.write_text(certificate)
+            own.key_file.write_text(key)
+            webhook.credentials.reload()
+
+        serve(*ageing)
+        await replace(webhook.lab_webhook, certificate=ageing[0] + renewed[0]).register(fleet.kube)
+        assert "warning: The webhook's certificate expires on" in await findings()
+        serve(*renewed)
+        assert "ok: The webhook answers" in await findings()
+        assert await gauges() == [1, webhook.credentials.current.valid_until.timestamp()]
+    assert "failed: The webhook gpu-drover-evictions is registered but does not answer" in await findings(enabled=False)
+    assert await gauges() == [0]
 
 
 async def test_only_the_webhooks_port_answers_and_evictions_pass_once_the_server_is_dead(fleet):

@@ -13,6 +13,7 @@ from drover.model.budgets.rules import BudgetRules
 from drover.model.cluster.fleet import Fleet
 from tests.support.servers.prometheus import OWN_RULES, check_rules, dashboard_queries, needs_prometheus
 from workers import worker_metrics
+from workers.loops import eviction_webhook
 
 [RULES] = (group["rules"] for group in yaml.safe_load(OWN_RULES.read_text())["groups"])
 GROUP = {"group": "h100"}
@@ -22,6 +23,8 @@ QUIET = ALIVE | {
     "temporal_up": ("0x100", "1x100"),
     "alert_router_up": ("1x100", "0x100"),
     "alerts_waiting": "500 0x99",
+    "eviction_webhook_up": ("1x100", "0x100"),
+    "eviction_webhook_expiry_timestamp_seconds": "2000000x100",
     "halted": "1x5 0x95",
     "workflow_crashes_total": "7x100",
     'breaker_open{group="h100"}': "0x100",
@@ -58,6 +61,8 @@ TROUBLES = {
     ),
     "DroverCloudCallsFailing": ({'cloud_calls_total{account="a",outcome="not-allowed"}': "0+50x100"}, {"account": "a"}),
     "DroverNotificationsLost": ({'notifications_total{outcome="failed"}': "0x77 1x22"}, {}),
+    "DroverEvictionWebhookDown": ({"eviction_webhook_up": "0x100"}, {}),
+    "DroverCertificateExpiring": ({"eviction_webhook_expiry_timestamp_seconds": ("2000000x100", "600000x100")}, {}),
     "DroverApprovalWaiting": ({"oldest_approval_timestamp_seconds": "60x100"}, {}),
 }
 
@@ -97,7 +102,8 @@ def test_the_docs_have_every_metric_and_the_rules_and_the_dashboard_no_other():
     ]
     suffixes = {"counter": "_total", "info": "_info"}
     real = {family.name + suffixes.get(family.type, "") for family in families if family.name.startswith("drover_")}
-    own = re.findall(r'(?:single|gauge)\(\s*"(\w+)"', Path(worker_metrics.__file__).read_text())
+    sources = "".join(Path(module.__file__).read_text() for module in (worker_metrics, eviction_webhook))
+    own = re.findall(r'(?:single|gauge)\(\s*"(\w+)"', sources)
     real |= {f"drover_{name}" for name in own}
     docs = (Path(__file__).parents[3] / "docs" / "reference/metrics.md").read_text()
     assert set(re.findall(r"`(drover_\w+)`", docs)) == real
