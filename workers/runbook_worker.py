@@ -18,6 +18,7 @@ from temporalio.worker import FixedSizeSlotSupplier, Worker, WorkerTuner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from activities.alerts.router import AlertActivities
+from activities.assist.record import AssistActivities
 from activities.autoscaling.decide import AutoscaleActivities
 from activities.autoscaling.provision import ProvisionActivities
 from activities.budgets.slots import NodeBudgetActivities
@@ -82,6 +83,7 @@ from workers.process import on_stop_signal
 from workers.worker_metrics import WorkerMetrics
 from workers.workflow_cache import evict_cached_workflows
 from workflows.alerts.router import AlertRouter
+from workflows.assist.workflow import AssistDrain
 from workflows.autoscaling.decide import Autoscale
 from workflows.autoscaling.provision import BuyNodes
 from workflows.common.notify import Notify
@@ -110,6 +112,7 @@ from workflows.views.find import FindNodes
 WORKFLOWS = [
     # A node
     *(PauseNode, ResumeNode, DrainNode, RecallNode, RebootNode, ProtectNode, UnprotectNode, ReleaseNode),
+    AssistDrain,
     # A group
     *(ApplyGroup, ScaleGroup, RebootGroup, RequestCapacity, DeleteGroup, HibernateGroups, WakeGroups),
     *(Autoscale, BuyNodes),
@@ -125,7 +128,7 @@ WORKFLOWS = [
 ACTIVITY_CLASSES = (
     # A node
     *(NodeLookupActivities, PauseActivities, ProtectionActivities, NodeBudgetActivities),
-    *(DrainAdmissionActivities, MovePodsActivities, SurgeActivities),
+    *(DrainAdmissionActivities, MovePodsActivities, SurgeActivities, AssistActivities),
     *(RecallActivities, RecallStageActivities, RebootActivities, ReleaseActivities),
     # A group
     *(GroupActivities, ApplyActivities, UpdateInPlaceActivities, RolloutActivities, RollingRebootActivities),

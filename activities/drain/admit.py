@@ -25,6 +25,8 @@ from drover.model.common.text import join_some, pluralise
 from drover.model.drain.payloads import AdmissionResult, DrainInput
 from drover.model.drain.plan import Caution, Method, Plan
 from drover.model.nodes.record import Claim, Hold, HoldKind, NodeRecord
+from drover.plan.assist import asked_pods
+from drover.plan.assist.plan import plan_assist
 from drover.plan.drain.plan import plan_drain
 from drover.plan.drain.plan_inputs import PlanInputs
 from drover.plan.drain.surge import plan_with_surge
@@ -68,6 +70,10 @@ class DrainAdmissionActivities(Activities):
             require_kind_allows(deps.fleet.group_of(node), drain.runbook, node.name)
             if refusal := release_recheck_blocker(node, drain):
                 raise refusal.to_error()
+            if drain.is_assist:
+                drain.only = asked_pods.pods_to_move(deps.fleet, node.record)
+                if not drain.only:
+                    return AdmissionResult(plan=Plan(node=node.name, policy=drain.policy, drains=False))
             opens = budget_rules_for(deps, deps.fleet.group_name(node)).opens_at(moment := now())
             if opens > moment and not drain.urgent:
                 plan = None if drain.awaited_window else await plan_live_drain(deps, drain)
@@ -82,6 +88,10 @@ class DrainAdmissionActivities(Activities):
             plan = await self._plan_and_book(drain)
             if plan.blockers or plan.buys_a_node:
                 return AdmissionResult(plan=plan)
+            if drain.is_assist:
+                node = await _pass_unplanned_pods(deps, drain, plan, node)
+                if not plan.drains:
+                    return AdmissionResult(plan=plan)
 
             def claim_node(current: Node, record: NodeRecord) -> None:
                 _claim(drain, plan, record)
@@ -91,7 +101,7 @@ class DrainAdmissionActivities(Activities):
             if (claim := node.record.claim) and claim.operation.key != target.operation.key:
                 await deps.ledger.cancel(target.operation)
                 return AdmissionResult(waiting_for=claim.operation)
-            queued = [] if drain.is_notice else await take_slot(deps, drain, node)
+            queued = [] if drain.is_notice or drain.is_assist else await take_slot(deps, drain, node)
             return AdmissionResult(queued=queued) if queued else AdmissionResult(plan=plan)
 
     @activity.defn(name="await_turn")
@@ -101,6 +111,9 @@ class DrainAdmissionActivities(Activities):
         async with aclosing(deps.cache.changes([node_topic(target.node.name)])) as changes:
             async for _ in changes:
                 other = operation_using_node(deps.fleet, target.node.name, target.operation)
+                node = deps.fleet.nodes.get(target.node.name)
+                if drain.is_assist and node and not asked_pods.pods_to_move(deps.fleet, node.record):
+                    return
                 if other is None or time.time() >= drain.deadline.timestamp():
                     return
 
@@ -130,12 +143,23 @@ async def plan_live_drain(
     """Plan a drain without booking anything. With `planned`, plan only for pods that arrived during the drain."""
     inputs = replace(await read_plan_inputs(deps, drain), planned=planned or (), ahead=also_ahead)
     inputs = _with_bookings(inputs, await deps.ledger.read())
-    return plan_drain(deps.fleet, inputs) if planned is not None else _plan(deps, drain, inputs)
+    return plan_drain(deps.fleet, inputs) if planned is not None and not drain.is_assist else _plan(deps, drain, inputs)
 
 
 def _plan(deps: Dependencies, drain: DrainInput, inputs: PlanInputs) -> Plan:
     node = require_same_node(deps.fleet.nodes.get(inputs.node), drain.target.node)
+    if drain.is_assist:
+        return plan_assist(deps.fleet, inputs)
     return plan_without_drain(deps.fleet, node, drain) or plan_with_surge(deps.fleet, inputs, drain.surge)
+
+
+async def _pass_unplanned_pods(deps: Dependencies, drain: DrainInput, plan: Plan, node: Node) -> Node:
+    """Let the evictions of the pods that an assisted drain cannot move pass, and drop those pods from `drain`."""
+    moving = sorted(move.uid for move in plan.moves)
+    left, drain.only = set(drain.only or ()) - set(moving), moving
+    if not left:
+        return node
+    return await deps.nodes.edit(node.ref, lambda _, record: asked_pods.let_pass(record, left, time.time()))
 
 
 async def _require_placeholders(deps: Dependencies, plan: Plan) -> None:

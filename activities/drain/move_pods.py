@@ -2,6 +2,7 @@
 
 from temporalio import activity
 
+from activities.assist.move_round import AssistRound
 from activities.budgets.slots import free_slot
 from activities.common.dependencies import Activities, now
 from activities.drain.move_round import MoveRound
@@ -20,7 +21,7 @@ class MovePodsActivities(Activities):
     @activity.defn(name="move_pods")
     async def move_pods(self, round: MoveRoundInput) -> MoveRoundResult:
         """Move pods until the node is drained or there is progress to report. Raise if the drain must give up."""
-        return await MoveRound(self._deps, round).run()
+        return await (AssistRound if round.order.is_assist else MoveRound)(self._deps, round).run()
 
     @activity.defn(name="finish_drain")
     async def finish_drain(self, end: EndDrainInput) -> NodeResult:

@@ -85,7 +85,7 @@ class MoveRound:
                 if result.moved is not None or result.latecomers:
                     break
                 self._extend_deadline_for_cutovers()
-                self._give_up_if_due(progress)
+                await self._give_up_if_due(progress)
                 if not progress.waits:
                     continue
                 lines = list(dict.fromkeys(wait.message for wait in progress.waits))
@@ -111,15 +111,18 @@ class MoveRound:
             planned = {move.uid for move in self._drain.moves}
             result.latecomers = await plan_live_drain(deps, self._input, planned=planned)
         elif progress.is_idle:
-            claim = (await deps.nodes.read(self._target.node) if self._drain.jobs else node).record.claim
-            outages = [*outages_from_gauges(result.gauges), *(claim.outages if claim else ())]
-            result.outages, result.gauges = sorted(outages, key=lambda outage: outage.workload), {}
-            result.moved = summary.with_actual_destinations(deps.fleet, self._drain.moves, self._drain.jobs)
+            self._conclude(await deps.nodes.read(self._target.node) if self._drain.jobs else node)
         elif progress.actions:
             await self._act(progress)
             self._measure()
         await self._report_pods_at_risk(node, progress.at_risk)
         return progress
+
+    def _conclude(self, node: Node | None) -> None:
+        result, claim = self._result, node.record.claim if node else None
+        outages = [*outages_from_gauges(result.gauges), *(claim.outages if claim else ())]
+        result.outages, result.gauges = sorted(outages, key=lambda outage: outage.workload), {}
+        result.moved = summary.with_actual_destinations(self._deps.fleet, self._drain.moves, self._drain.jobs)
 
     async def _require_claimed_node(self) -> Node:
         deps = self._deps
@@ -239,7 +242,10 @@ class MoveRound:
             result.cutover_seconds += min(left, moment - max(began, result.cutover_seen_at))
             result.cutover_seen_at = moment
 
-    def _give_up_if_due(self, progress: DrainProgress) -> None:
+    async def _give_up_on(self, blocker: Blocker) -> None:
+        raise blocker.to_error()
+
+    async def _give_up_if_due(self, progress: DrainProgress) -> None:
         """Raise if a blocker has lasted too long or the deadline has passed, unless `budget-override` now applies."""
         result, drain, moment = self._result, self._drain, time.time()
         may_override = drain.may_override_pdbs and not self._input.is_notice
@@ -248,7 +254,7 @@ class MoveRound:
         result.troubled_since = timeouts.blockers_first_seen(waits, result.troubled_since, moment)
         blocker = timeouts.expired_blocker(waits, result.troubled_since, moment, drain.give_up_after)
         if blocker and not self._input.is_notice:
-            raise blocker.to_error()
+            await self._give_up_on(blocker)
         if moment < max(self._deadline, self._began + _MIN_ROUND_SECONDS):
             return
         if result.overtime_until or len(waits) == len(progress.waits):

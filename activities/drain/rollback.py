@@ -17,6 +17,7 @@ from drover.model.common.errors import DroverError
 from drover.model.common.notifications import Message, NotificationTopic
 from drover.model.jobs.moves import JobMove
 from drover.model.nodes.record import CloudAction, Entry, Hold, HoldKind, NodeRecord, Operation
+from drover.plan.assist.asked_pods import end_assist
 from drover.plan.cutover.reconcile import plan_return_to_traffic
 from drover.plan.drain.actions import ObserveCutover, Stop, TakeOutOfTraffic, action_key
 from drover.plan.drain.rollback import plan_orphan_restore, plan_undo
@@ -65,10 +66,12 @@ async def restore_orphaned_pods(deps: Dependencies, operation: Operation) -> Non
 
 
 async def roll_back_operation(
-    deps: Dependencies, operation: Operation, entry: Entry, *, past_deadline: bool = False
+    deps: Dependencies, operation: Operation, entry: Entry, *, past_deadline: bool = False, ends_assist: bool = True
 ) -> list[str]:
     """Undo the operation's changes, but never lift a recall. Describe whatever is left to the periodic clean-up."""
     deps.cache.require_current()
+    if ends_assist:
+        await _let_evictions_pass(deps, operation, entry)
     nodes = [node for node in deps.fleet.nodes if _holds_marks(node.record, operation)]
     why_off: dict[str, str] = {}
     for node in nodes:
@@ -100,6 +103,18 @@ async def roll_back_operation(
         await deps.nodes.edit_unless_gone(node.ref, release)
     await free_slot(deps, operation)
     return left + reboot_notes[:1]
+
+
+async def _let_evictions_pass(deps: Dependencies, operation: Operation, entry: Entry) -> None:
+    """End the operation's assist. This comes first, because the rest of an undo may take minutes."""
+
+    def give_up(node: Node, record: NodeRecord) -> None:
+        if record.is_assisted_by(operation):
+            end_assist(deps.fleet, node, record, time.time(), gives_up=True)
+            record.add_entry(entry)
+
+    for node in [node for node in deps.fleet.nodes if node.record.is_assisted_by(operation)]:
+        await deps.nodes.edit_unless_gone(node.ref, give_up)
 
 
 async def _finish_job(deps: Dependencies, move: JobMove, *, patient: bool) -> list[str]:

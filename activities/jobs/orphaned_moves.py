@@ -1,6 +1,7 @@
 """Finishes the move of a job whose drain has ended, or has left the job stopped until there is free capacity."""
 
 import time
+from collections.abc import Collection
 from contextlib import aclosing
 
 from activities.common.dependencies import Dependencies
@@ -9,6 +10,7 @@ from drover.kube.cache import namespace_topic
 from drover.model.jobs.moves import JobMove, JobMovePhase
 from drover.model.nodes.record import Operation
 from drover.plan.drain.actions import NextActions
+from drover.plan.drain.reconcile import job_moves_driven_by
 from drover.plan.jobs.placement import find_job_record
 from drover.plan.jobs.restart import JobMoveTiming, reconcile_job_restart
 
@@ -18,10 +20,12 @@ def job_move_timing(deps: Dependencies) -> JobMoveTiming:
     return JobMoveTiming(time.time(), settings.give_up_after.total_seconds(), settings.moves.keep_room.total_seconds())
 
 
-async def orphan_job_moves(deps: Dependencies, operation: Operation) -> list[JobMove]:
-    """Take the operation off the moves that it drives, and return those moves."""
+async def orphan_job_moves(
+    deps: Dependencies, operation: Operation, jobs: Collection[str] | None = None
+) -> list[JobMove]:
+    """Take the operation off the moves that it drives, or only off those of `jobs`, and return those moves."""
     driven = []
-    names = [record.name for record in deps.fleet.job_records if record.move and record.move.is_driven_by(operation)]
+    names = [move.name for move in job_moves_driven_by(deps.fleet, operation) if jobs is None or move.job.name in jobs]
     for name in names:
         while (record := await deps.job_records.read(name)) and record.move and record.move.is_driven_by(operation):
             if await deps.job_records.write(record, record.move.model_copy(update={"driver": None})):

@@ -88,6 +88,9 @@ class ClusterWatch:
             reader = ClusterReader(self._client, self._settings)
         return ClusterView(reader, probe.value or HaltAndBudgets(), probe.error, probe.read_at)
 
+    def current_cache(self) -> ClusterCache | None:
+        return self._cache if self._cache and _is_current(self._cache) else None
+
     async def review_token(self, token: str, audience: str) -> TokenIdentity | None:
         if not self._reviews:
             raise self._client_error.with_traceback(None)

@@ -13,7 +13,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import WorkflowFailureError, WorkflowUpdateFailedError, WorkflowUpdateRPCTimeoutOrCancelledError
 from temporalio.service import RPCError
 
-from drover.control.session import CALL_TIMEOUT, QUERY_TIMEOUT, WorkflowRun
+from drover.control.session import CALL_TIMEOUT, QUERY_TIMEOUT, TemporalSession, WorkflowRun
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.status import Status
 from drover.temporal.failures import from_failure
@@ -101,7 +101,7 @@ async def _wait_for_worker(run: WorkflowRun, listener: StatusListener, last: Sta
     began, polls, answered_at = time.monotonic(), None, 0.0
     while True:
         try:
-            earlier_polls, polls = polls, await _latest_polls(run)
+            earlier_polls, polls = polls, await latest_polls(run.session)
             is_silent, answered_at = answered_at == run.session.last_response_at, run.session.last_response_at
             # A dead worker stays listed for minutes, but only a live one polls again, answers or holds a task.
             no_new_poll = earlier_polls is not None and polls <= earlier_polls
@@ -125,11 +125,12 @@ async def _wait_for_worker(run: WorkflowRun, listener: StatusListener, last: Sta
         await asyncio.sleep(next_poll - time.monotonic())  # A query may fail at once.
 
 
-async def _latest_polls(run: WorkflowRun) -> set[int]:
-    client = run.session.client
+async def latest_polls(session: TemporalSession) -> set[int]:
+    """Return when each worker last asked Temporal for a task, in nanoseconds since the epoch."""
+    client = session.client
     request = DescribeTaskQueueRequest(
         namespace=client.namespace,
-        task_queue=TaskQueue(name=run.session.settings.task_queue),
+        task_queue=TaskQueue(name=session.settings.task_queue),
         task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
     )
     answer = await client.workflow_service.describe_task_queue(request, timeout=CALL_TIMEOUT)

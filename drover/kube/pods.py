@@ -132,7 +132,7 @@ class PodOperations:
         """
         preconditions = {"uid": pod.uid, **({"resourceVersion": str(pod.version)} if this_version else {})}
         options = {"preconditions": preconditions, **({"dryRun": ["All"]} if dry_run else {})}
-        meta = {"name": pod.name, "namespace": pod.namespace}
+        meta = {"name": pod.name, "namespace": pod.namespace, "annotations": {marks.OWN_EVICTION: "true"}}
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": meta, "deleteOptions": options}
         params = {"dryRun": "All"} if dry_run else {}
         asked_at = time.monotonic()

@@ -32,6 +32,7 @@ from drover.model.common.errors import DroverError
 from drover.model.groups.status import Group
 from drover.model.jobs.moves import JobMove
 from drover.model.nodes.record import NodeRecord, Operation
+from drover.plan.assist.asked_pods import remembered
 from drover.plan.groups.abilities import is_in_cluster
 from drover.plan.nodes.cordon import conditions_are_stale, veto_annotation_changes
 from drover.plan.nodes.local_data import paths_to_record
@@ -186,6 +187,7 @@ class CleanUpLoop:
             return False
         uncordoned = bool(node.record.holds) and not node.cordoned
         stale = conditions_are_stale(node) or bool(veto_annotation_changes(node, node.record))
+        stale = stale or remembered(self._deps.fleet, node, time.time()) != node.record.evictions
         return uncordoned or stale or self._is_no_longer_drained(node) or self._has_unrecorded_data(node)
 
     def _has_unrecorded_data(self, node: Node) -> bool:
@@ -199,6 +201,7 @@ class CleanUpLoop:
     def _fix_drift(self, node: Node, record: NodeRecord) -> None:
         """Update the record. The edit itself brings the cordon and the conditions back in line with it."""
         record.local_data = paths_to_record(self._deps.fleet, node)
+        record.evictions = remembered(self._deps.fleet, node, time.time())
         if self._is_no_longer_drained(node):
             for hold in record.holds:
                 hold.emptied = False

@@ -15,9 +15,11 @@ from aiohttp import web
 from pydantic_core import from_json, to_json
 
 from drover.alerts.tokens import tokens_match
-from drover.control.evictions import Eviction, Verdict
+from drover.control.evictions import Verdict
 from drover.kube.client import Json
 from drover.kube.eviction_webhook.configuration import PATH_PREFIX, PROBE_POD, probe_answer
+from drover.model.assist.evictions import Eviction
+from drover.model.common import marks
 from workers.web.webhook_credentials import Credentials, WebhookCredentials
 
 Review = Callable[[Eviction], Awaitable[Verdict]]
@@ -78,6 +80,7 @@ def _eviction_in(asked: Json) -> Eviction | None:
         user=str(asked["userInfo"].get("username", "")),
         # `kubectl drain --dry-run=server` sets only the second.
         dry_run=bool(asked.get("dryRun") or options.get("dryRun")),
+        by_drover=marks.OWN_EVICTION in ((asked["object"].get("metadata") or {}).get("annotations") or {}),
     )
 
 

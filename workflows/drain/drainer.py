@@ -175,7 +175,7 @@ class NodeDrainer:
                     count_cutovers(self._cutovers)
                 return result.moved
             if result.latecomers:
-                if (replans := replans + 1) > _MAX_REPLANS:
+                if (replans := replans + 1) > _MAX_REPLANS and not self.input.is_assist:
                     cause = f"New pods keep arriving on {self._node}, in spite of the cordon."
                     raise DroverError(Code.POD_RETURNED, cause, "Stop whatever creates them, then drain again.")
                 self._accept_plan_or_raise(result.latecomers)

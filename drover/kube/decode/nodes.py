@@ -28,6 +28,8 @@ RECORD_ANNOTATIONS = {
     "repairs": marks.REPAIRS,
     "breakers": marks.BREAKERS,
     "local_data": marks.LOCAL_DATA,
+    "assist": marks.ASSIST,
+    "evictions": marks.EVICTIONS,
 }
 _AKS_EVENTS = ("VMEventScheduled", "PreemptScheduled", "TerminateScheduled", "RedeployScheduled", "RebootScheduled")
 # Monitors refresh their conditions every five minutes.
@@ -45,6 +47,7 @@ def decode_node(item: Json) -> Node:
     ready = conditions.get("Ready", {}).get("status")
     addresses = {entry["type"]: entry["address"] for entry in reversed(status.get("addresses") or ())}
     drain_conditions = (marks.DRAIN_IN_PROGRESS, marks.DRAINED)
+    foreign_cordon = _foreign_cordon(meta) if spec.get("unschedulable") or marks.OUR_CORDON in annotations else {}
     return Node(
         **identity_fields(item),
         labels=labels,
@@ -52,7 +55,8 @@ def decode_node(item: Json) -> Node:
         provider_id=spec.get("providerID", ""),
         taints=spec.get("taints") or (),
         cordoned=spec.get("unschedulable", False),
-        cordon_is_ours=marks.OUR_CORDON in annotations and not _cordoned_by_another(meta),
+        cordon_is_ours=marks.OUR_CORDON in annotations and not foreign_cordon,
+        cordoned_at=parse_timestamp(foreign_cordon.get("time")) or 0,
         ready=ready == "True",
         silent=ready == "Unknown",
         ready_changed=parse_timestamp(conditions.get("Ready", {}).get("lastTransitionTime")) or 0,
@@ -110,12 +114,13 @@ def _cluster_api_machine(annotations: dict[str, str]) -> str:
     return f"{namespace}/{name}" if namespace and name else ""
 
 
-def _cordoned_by_another(meta: Json) -> bool:
-    """Someone may have lifted our cordon and set their own, which leaves our annotation in place."""
-    return any(
-        entry.get("manager") != marks.FIELD_MANAGER and "f:unschedulable" in entry.get("fieldsV1", {}).get("f:spec", {})
-        for entry in meta.get("managedFields") or ()
-    )
+def _foreign_cordon(meta: Json) -> Json:
+    """Return the entry of another field manager that has set the cordon, if there is one.
+
+    Someone may have lifted our cordon and set their own, which leaves our annotation in place.
+    """
+    others = (entry for entry in meta.get("managedFields") or () if entry.get("manager") != marks.FIELD_MANAGER)
+    return next((entry for entry in others if "f:unschedulable" in entry.get("fieldsV1", {}).get("f:spec", {})), {})
 
 
 def _record(labels: dict[str, str], annotations: dict[str, str]) -> tuple[NodeRecord, str]:

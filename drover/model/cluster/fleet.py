@@ -57,7 +57,11 @@ class Fleet:
     def __init__(self, items: Iterable[KubeObject] = (), owners: OwnerTable = DEFAULT_OWNERS) -> None:
         self.owners = owners
         self.tables: dict[type[KubeObject], ObjectTable[Any]] = {}
-        self.nodes = self._add_table(Node, fenced=lambda node: "" if node.record.fences else None)
+        self.nodes = self._add_table(
+            Node,
+            fenced=lambda node: "" if node.record.fences else None,
+            asked=lambda node: {entry.pod for entry in node.record.evictions},
+        )
         self.pods = self._add_table(
             Pod,
             by_uid=True,

@@ -240,6 +240,7 @@ class Node(KubeObject):
     taints: Sequence[Term] = ()
     cordoned: bool = False
     cordon_is_ours: bool = False
+    cordoned_at: float = 0  # When the tool that set the cordon last wrote to the Node, unless that is Drover.
     ready: bool = True
     silent: bool = False  # The kubelet has stopped reporting.
     ready_changed: float = 0

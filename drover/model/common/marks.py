@@ -19,6 +19,8 @@ REPAIRS = "gpu-drover.io/repairs"
 BREAKERS = "gpu-drover.io/breakers"  # a copy of the group's circuit breaker, while the breaker is open
 HOLDS = "gpu-drover.io/holds"
 CLAIM = "gpu-drover.io/claim"
+ASSIST = "gpu-drover.io/assist"  # the assisted drain that is running, and its lease
+EVICTIONS = "gpu-drover.io/evictions"  # the pods that other tools have lately asked to evict
 RECALL = "gpu-drover.io/recall"
 HISTORY = "gpu-drover.io/history"
 INTENT = "gpu-drover.io/intent"
@@ -95,6 +97,7 @@ EXTRA_REPLICAS = "gpu-drover.io/extra-replicas"  # on a static NodePool: what a 
 PLACEHOLDER_PRIORITY_CLASS = "gpu-drover-placeholder"
 CUTOVER_POLICY = "gpu-drover-cutover"  # a ValidatingAdmissionPolicy and its binding
 EVICTION_WEBHOOK = "gpu-drover-evictions"  # a ValidatingWebhookConfiguration, its Service and its Secret
+OWN_EVICTION = "gpu-drover.io/own"  # on an Eviction that a worker sends
 BUDGET = "drover-budget"
 BUDGET_OF = "gpu-drover.io/budget-of"  # label: the group
 COPY_OF = "gpu-drover.io/copy-of"  # label: the group whose pools a ConfigMap records
@@ -108,6 +111,8 @@ ARRIVAL = "Arrival"  # the type of the operation under which workers take a new 
 TEMPLATE_HASH = "pod-template-hash"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
+# cluster-autoscaler and Karpenter set these in place of a cordon. Karpenter used the last before its version 1.
+DRAINER_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption")
 UNREADY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 # The key suffixes of taints that a cloud controller, network plugin or CSI driver removes once it has set a node up.
 FOREIGN_START_UP_TAINTS = ("node.cloudprovider.kubernetes.io/uninitialized", "/agent-not-ready")

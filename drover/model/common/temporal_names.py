@@ -5,6 +5,7 @@ DEFAULT_TASK_QUEUE = "drover"
 PAUSE_NODE = "PauseNode"
 RESUME_NODE = "ResumeNode"
 DRAIN_NODE = "DrainNode"
+ASSIST_DRAIN = "AssistDrain"
 RECALL_NODE = "RecallNode"
 REBOOT_NODE = "RebootNode"
 RELEASE_NODE = "ReleaseNode"
@@ -48,6 +49,7 @@ INTERNAL_WORKFLOWS = (
 
 STATUS_QUERY = "status"
 ALERT_SIGNAL = "alert"
+EVICTIONS_SIGNAL = "evictions"  # gives an assisted drain more pods
 RECALL_UPDATE = "recall"  # gives a running recall new options
 APPROVE = "approve"  # `approve` and `deny` are each both a signal and an update
 DENY = "deny"

@@ -24,6 +24,7 @@ class DrainMode(StrEnum):
     FAILED_GPUS = "failed-gpus"  # a blocked recall evicts only the pods on failed GPUs
     REBOOT = "reboot"
     RELEASE = "release"
+    ASSIST = "assist"  # moves the pods that another tool is evicting, and needs no slot
 
 
 _RUNBOOKS = {
@@ -33,6 +34,7 @@ _RUNBOOKS = {
     DrainMode.FAILED_GPUS: temporal_names.RECALL_NODE,
     DrainMode.REBOOT: temporal_names.REBOOT_NODE,
     DrainMode.RELEASE: temporal_names.RELEASE_NODE,
+    DrainMode.ASSIST: temporal_names.ASSIST_DRAIN,
 }
 
 
@@ -73,8 +75,8 @@ class DrainInput(NodeInput):
     def _reconcile_mode_and_flags(self) -> Self:
         """Derive the mode of an input from 0.1.0, or else the flags that a 0.1.0 worker reads."""
         if "mode" in self.model_fields_set:
-            self.takes_hold = not self.is_recall
-            self.notice, self.stricken_only = self.mode is DrainMode.NOTICE, self.mode is DrainMode.FAILED_GPUS
+            self.takes_hold = not self.is_recall and self.only is None
+            self.notice, self.stricken_only = self.is_notice, self.is_partial
         elif self.notice or self.stricken_only:
             self.mode = DrainMode.NOTICE if self.notice else DrainMode.FAILED_GPUS
         else:
@@ -90,6 +92,10 @@ class DrainInput(NodeInput):
     @property
     def is_notice(self) -> bool:
         return self.mode is DrainMode.NOTICE
+
+    @property
+    def is_assist(self) -> bool:
+        return self.mode is DrainMode.ASSIST
 
     @property
     def is_recall(self) -> bool:

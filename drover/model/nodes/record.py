@@ -9,9 +9,10 @@ from typing import Literal
 from pydantic import Field
 
 from drover.model.alerts.state import AlertLog
+from drover.model.assist.evictions import AskedPod
 from drover.model.common.enums import Allow, Policy, Stage
 from drover.model.common.record_base import StoredModel, StoredValue
-from drover.model.common.temporal_names import RELEASE_NODE
+from drover.model.common.temporal_names import ASSIST_DRAIN, RELEASE_NODE
 from drover.model.jobs.job import Outage
 from drover.model.nodes.local_data import WrittenPath
 from drover.model.repair.state import Fault, RepairAttempt
@@ -110,6 +111,21 @@ class Claim(StoredModel):
     only: list[str] | None = None  # the UIDs of the pods that are being moved, if the others stay
     outages: list[Outage] = []  # of the jobs that have been moved off the node, by whichever drain
     intent: "Intent | None" = None  # a copy of the Node's, so that a call is not sent again if that is removed
+
+    @property
+    def is_assist(self) -> bool:
+        return self.operation.type == ASSIST_DRAIN
+
+    @property
+    def needs_slot(self) -> bool:
+        return not (self.notice or self.is_assist)
+
+
+class Assist(StoredModel):
+    """The operation that moves the pods which another tool is evicting."""
+
+    operation: Operation
+    lease_until: int  # No eviction waits past this, in seconds since the epoch, unless a worker renews it.
 
 
 class Recall(StoredModel):
@@ -215,6 +231,8 @@ class NodeRecord(RecordWithHistory):
     repairs: list[RepairAttempt] = []
     breakers: dict[str, Breaker] = {}  # a copy, by group, in case the group's ConfigMap is deleted
     local_data: list[WrittenPath] = []
+    assist: Assist | None = None
+    evictions: list[AskedPod] = []
 
     @property
     def is_being_released(self) -> bool:
@@ -227,7 +245,7 @@ class NodeRecord(RecordWithHistory):
     @property
     def vetoes_autoscalers(self) -> bool:
         """Whether other autoscalers must leave the node alone. They would take a drained node to be unneeded."""
-        is_kept = self.protected or self.claim or self.is_reserved_for_job
+        is_kept = self.protected or (self.claim and not self.claim.is_assist) or self.is_reserved_for_job
         return bool(is_kept) or any(hold.kind is not HoldKind.PAUSE for hold in self.holds)
 
     @property
@@ -247,6 +265,9 @@ class NodeRecord(RecordWithHistory):
         if self.claim:
             return self.claimed_by(operation)
         return self.intent is not None and self.intent.operation.key == operation.key
+
+    def is_assisted_by(self, operation: Operation) -> bool:
+        return self.assist is not None and self.assist.operation.key == operation.key
 
     def claimed_by(self, operation: Operation) -> bool:
         return self.claim is not None and self.claim.operation.key == operation.key

@@ -40,7 +40,7 @@ def release_recheck_blocker(node: Node, drain: DrainInput) -> Blocker | None:
 def require_claim(node: Node, operation: Operation) -> None:
     if not node.record.claimed_by(operation):
         raise DroverError(Code.CANCELLED, f"Someone took this operation's claim off {node.name}, so it stopped.")
-    if not node.cordoned:
+    if not node.cordoned and node.record.claim and node.record.claim.only is None:
         raise DroverError(Code.CANCELLED, f"Someone uncordoned {node.name}, which cancels its drain.")
 
 

@@ -12,7 +12,8 @@ def operations_with_marks(fleet: Fleet) -> set[Operation]:
     found |= {operation for group in fleet.groups for operation in group.status.repair_holds}
     for node in fleet.nodes:
         found |= {hold.operation for hold in node.record.holds if hold.provisional}
-        found.update(node.record.fences, (mark.operation for mark in (node.record.claim, node.record.intent) if mark))
+        marks = node.record.claim, node.record.intent, node.record.assist
+        found.update(node.record.fences, (mark.operation for mark in marks if mark))
     return found
 
 

@@ -16,14 +16,14 @@ def rebuild_budget_state(fleet: Fleet, group: str) -> NodeBudgetState:
     holders = [
         SlotTicket(operation=claim.operation, node=node.name, presumed=True, unaware=True)
         for node, claim in _claims(fleet)
-        if not claim.notice and fleet.group_name(node) == group
+        if claim.needs_slot and fleet.group_name(node) == group
     ]
     copies = (node.record.breakers[group] for node in fleet.nodes if group in node.record.breakers)
     return NodeBudgetState(holders=holders, breaker=next(copies, None))
 
 
 def groups_with_budget_marks(fleet: Fleet) -> set[str]:
-    claimed = {fleet.group_name(node) for node, claim in _claims(fleet) if not claim.notice}
+    claimed = {fleet.group_name(node) for node, claim in _claims(fleet) if claim.needs_slot}
     return claimed | {group for node in fleet.nodes for group in node.record.breakers}
 
 

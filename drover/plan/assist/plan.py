@@ -1,0 +1,57 @@
+"""Plans an assisted drain. Nothing blocks one: a pod that Drover cannot move is left to its eviction."""
+
+from dataclasses import replace
+
+from drover.model.cluster.fleet import Fleet
+from drover.model.drain.plan import Blocker, Caution, Method, Move, Plan
+from drover.plan.assist.eligibility import cordon_of
+from drover.plan.drain.plan import plan_drain
+from drover.plan.drain.plan_inputs import PlanInputs
+
+_LEFT = "is left to its eviction"
+
+
+def plan_assist(fleet: Fleet, inputs: PlanInputs) -> Plan:
+    """Plan for the pods in `inputs.only`. Those that are not among the plan's moves each have a warning."""
+    chosen, warnings = set(inputs.only or ()), list[Caution]()
+    while True:  # A pod that is left may have taken capacity in the simulation, so the others are planned again.
+        plan = plan_drain(fleet, replace(inputs, only=chosen))
+        if (node := fleet.nodes.get(inputs.node)) and cordon_of(node):  # No other operation can count on this node.
+            plan.blockers = [blocker for blocker in plan.blockers if _blocks_a_pod(plan, blocker)]
+        helps = bool(inputs.planned) or any(move.migrates for move in plan.pods)
+        whole_node = any(not _blocks_a_pod(plan, blocker) for blocker in plan.blockers)
+        asked = (move for move in plan.pods if move.uid in chosen)
+        left = [move for move in asked if whole_node or not (move.migrates or (helps and _goes_last(move)))]
+        if not left:
+            return plan.model_copy(update={"warnings": [*warnings, *plan.warnings], "blockers": [], "drains": helps})
+        warnings += [Caution(pod=move.pod, message=f"{_LEFT}: {_why_left(plan, move)}") for move in left]
+        chosen -= {move.uid for move in left}
+
+
+def moves_stopped_by(blocker: Blocker, moves: list[Move]) -> list[Move]:
+    """Return the moves that cannot go on. The ranks of a job move together or not at all."""
+    jobs = {blocker.workload, *(move.workload for move in moves if move.pod == blocker.pod)}
+    return [move for move in moves if move.pod == blocker.pod or (move.method is Method.JOB and move.workload in jobs)]
+
+
+def describe_left(move: Move, blocker: Blocker) -> str:
+    return f"{move.pod} {_LEFT}: {blocker.cause}"
+
+
+def _goes_last(move: Move) -> bool:
+    return move.method is Method.EVICT and move.outlives
+
+
+def _is_about(blocker: Blocker, move: Move) -> bool:
+    return move.method is Method.BLOCKED and (blocker.pod == move.pod or bool(blocker.workload == move.workload != ""))
+
+
+def _blocks_a_pod(plan: Plan, blocker: Blocker) -> bool:
+    """A blocker that names a pod on another node belongs to a job that has a rank here."""
+    return bool(blocker.pod) or any(_is_about(blocker, move) for move in plan.pods)
+
+
+def _why_left(plan: Plan, move: Move) -> str:
+    own = [blocker for blocker in plan.blockers if _is_about(blocker, move)]
+    general = [blocker for blocker in plan.blockers if not _blocks_a_pod(plan, blocker)]
+    return next((blocker.cause for blocker in (*own, *general)), move.why or "Drover would only evict it too")

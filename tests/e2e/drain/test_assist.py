@@ -1,0 +1,123 @@
+"""Other tools' drains, through the real API server and its webhook. tests/unit/assist has each verdict."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from drover.kube.client import ApiError
+from drover.lab import lab_marks
+from drover.lab.manifests import workloads
+from drover.lab.owners.controller import request_eviction
+from drover.lab.owners.drainers import CLUSTER_AUTOSCALER, KURED
+from drover.model.common import marks
+from drover.model.common.temporal_names import operation_id
+from tests.support.jobs import add_spares, assert_job_unaffected, ever_bound, nodes_of, start_job_on
+from tests.support.operations import SOURCE, OperationHandle, assert_untouched, hold_new_pods, model_server, start
+
+AUTOSCALER = replace(CLUSTER_AUTOSCALER, delay=0, first_retry=0.5, longest_retry=0.5)
+
+
+def assist_of(fleet, node=SOURCE):
+    return OperationHandle(fleet, fleet.temporal.get_workflow_handle(operation_id(fleet.task_queue, "assist", node)))
+
+
+async def refusal_of(fleet, pod):
+    with pytest.raises(ApiError) as raised:
+        await request_eviction(fleet.kube, pod, by_uid=False, version="policy/v1")
+    return raised.value
+
+
+async def until_replacement(fleet, app="llm"):
+    await fleet.until_pods(app, lambda pods: len(pods) == 2 and all(pod.node for pod in pods))
+
+
+async def test_kubectl_drain_finishes_and_only_what_cannot_move_is_evicted(fleet):
+    local = workloads.deployment("pinned", pod_spec={"nodeSelector": {marks.HOSTNAME: SOURCE}})
+    await fleet.apply(*model_server(), workloads.stateful_set("db"), local, on=SOURCE)
+    await fleet.assist_drains()
+
+    await fleet.kubectl("drain", SOURCE, "--ignore-daemonsets")
+
+    result = await assist_of(fleet).result()
+    assert sorted(move["method"] for move in result["moved"]) == ["label", "placeholder"]
+    assert any("pinned" in warning and "is left to its eviction" in warning for warning in result["warnings"])
+    assert await fleet.outages.seconds("llm") == 0
+    assert len(ever_bound(fleet, "db")) == 2  # kubectl's retry by name did not reach the new db-0
+    node = await fleet.node(SOURCE)
+    assert (node.cordoned, node.holds, node.claim, marks.ASSIST in node.annotations) == (True, [], None, False)
+    assert (node.history[-1]["action"], node.history[-1]["by"]) == ("assisted", "admin")
+    nodes = (change.item for change in fleet.checker.changes if change.resource == "nodes")
+    assert not any(marks.OUR_VETOES in item["metadata"].get("annotations", {}) for item in nodes)
+
+
+async def test_one_eviction_moves_one_pod_and_a_later_pod_joins_it_or_fails_alone(fleet):
+    await fleet.start_worker(give_up_after="1s")
+    await fleet.apply(*(workloads.deployment(name) for name in ("llm", "broken", "bystander")), on=SOURCE)
+    llm, broken, bystander = [await fleet.pod(name) for name in ("llm", "broken", "bystander")]
+    await fleet.assist_drains()
+    let_go = await hold_new_pods(fleet)
+
+    refusal = await refusal_of(fleet, llm)
+    assert (refusal.status, f"/workflows/{assist_of(fleet).handle.id}" in refusal.message) == (429, True)
+    await until_replacement(fleet)
+    evicting = asyncio.create_task(KURED.evict(fleet.kube, broken))
+    await until_replacement(fleet, "broken")
+    [new] = [pod for pod in await fleet.pods("broken") if pod.uid != broken.uid]
+    await fleet.annotate(new, lab_marks.CRASH_LOOP)
+
+    assert (await evicting).finished
+    assert (await fleet.get(llm)).detached
+    await let_go()
+    assert [move["uid"] for move in (await assist_of(fleet).result())["moved"]] == [llm.uid]
+    await assert_untouched(fleet, bystander)
+
+
+async def test_a_move_is_undone_when_the_tool_gives_up_but_carried_through_the_second_time(fleet):
+    await fleet.apply(*model_server(), on=SOURCE)
+    old = await fleet.pod("llm")
+    await fleet.assist_drains()
+    let_go = await hold_new_pods(fleet)
+
+    async def begin_and_give_up():
+        draining = asyncio.create_task(AUTOSCALER.drain(fleet.kube, SOURCE))
+        await until_replacement(fleet)
+        draining.cancel()
+        await AUTOSCALER.reopen(fleet.kube, SOURCE)
+
+    await begin_and_give_up()
+    await assist_of(fleet).failure("Cancelled")
+    await fleet.until_pods("llm", lambda pods: len(pods) == 1)
+    await assert_untouched(fleet, old)
+
+    await begin_and_give_up()
+    await let_go()
+    assert [move["uid"] for move in (await assist_of(fleet).result())["moved"]] == [old.uid]
+    assert await fleet.outages.seconds("llm") == 0
+
+
+async def test_draining_several_nodes_of_a_job_in_turn_restarts_it_once(fleet):
+    await fleet.start_worker(moves='{"join_window": "0s"}')
+    job = await start_job_on(fleet, ["gpu-0", "gpu-1", "gpu-2", "gpu-3"], workloads.indexed_job("train", 4))
+    await add_spares(fleet, 2)
+    await fleet.assist_drains()
+
+    await fleet.kubectl("drain", "gpu-0", "gpu-1", "--ignore-daemonsets")
+
+    await assist_of(fleet).result()
+    assert await nodes_of(fleet) == ["gpu-2", "gpu-3", "gpu-4", "gpu-5"]
+    assert len(ever_bound(fleet)) == 8
+    await assert_job_unaffected(fleet, job)
+
+
+async def test_a_start_from_temporal_plans_or_refuses_clearly(fleet):
+    await fleet.apply(*model_server(), workloads.pod("bare"), on=SOURCE)
+
+    assert "not cordoned" in (await (await start(fleet, "AssistDrain")).failure("BadInput"))["cause"]
+    unknown = await start(fleet, "AssistDrain", pods=["default/absent"])
+    assert "has no pod default/absent" in (await unknown.failure("BadInput"))["cause"]
+    await fleet.cordon(SOURCE)
+    plan = (await (await start(fleet, "AssistDrain", dry_run=True)).result())["plan"]
+
+    assert [move["method"] for move in plan["pods"]] == ["stays", "label"]
+    assert fleet.writes() == []

@@ -1,0 +1,1 @@
+"""The workflow that moves the pods which another tool is evicting."""

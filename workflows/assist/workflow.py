@@ -1,0 +1,123 @@
+"""Moves the pods that another tool is evicting from one node. docs/guides/assisted-drains.md describes it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+
+from activities.assist.record import AssistActivities
+from activities.drain.move_pods import MovePodsActivities
+from drover.model.assist.payloads import AssistRequest, RecordEvictionsInput
+from drover.model.common.errors import Code, DroverError
+from drover.model.common.payloads import NodeInput, NodeTarget, OperationContext
+from drover.model.common.temporal_names import ASSIST_DRAIN, EVICTIONS_SIGNAL
+from drover.model.drain.payloads import DrainMode, EndDrainInput
+from drover.model.drain.requests import DrainRequest
+from drover.model.drain.results import DrainResult
+from drover.plan.drain.summary import summarise_drain
+from workflows.common.calls import cancel_and_wait, raise_if_cancelled, run_abandonable, run_activity, run_shielded
+from workflows.common.runbook import Answer, Runbook
+from workflows.drain.drainer import NodeDrainer
+
+# A move goes on past the limit. A PDB may still hold the pod, and otherwise its replacement has a head start.
+_PAST_THE_LIMIT = timedelta(minutes=20)
+
+
+@workflow.defn(name=ASSIST_DRAIN)
+class AssistDrain(Runbook):
+    def __init__(self) -> None:
+        super().__init__()
+        self._requests: list[AssistRequest] = []  # those that are not yet recorded on the Node
+        self._has_pods = False  # the Node may list pods that no drain has taken on yet
+        self._has_begun = False
+        self._error: DroverError | None = None
+
+    @workflow.signal(name=EVICTIONS_SIGNAL)
+    def evictions(self, *arguments: Any) -> None:
+        try:
+            self._requests.append(AssistRequest.parse(*arguments))
+        except DroverError as error:
+            self.report_refusal(error)
+
+    @workflow.run
+    async def run(self, *arguments: Any) -> DrainResult:
+        with self.report_failures():
+            request = AssistRequest.parse(*arguments)
+            target = await self.find_node(request, "Assist the drain of")
+            if request not in self._requests:  # a server sends its request both as the input and as a signal
+                self._requests.insert(0, request)
+            return await self.preview_or_run(
+                request, target, lambda: self._preview(request, target), lambda: self._assist(request, target)
+            )
+
+    async def run_when_not_halted(self, target: OperationContext, act: Callable[[], Awaitable[Answer]]) -> Answer:
+        """Do not wait for the end of a halt, because the evictions do not."""
+        return await act()
+
+    async def _preview(self, request: AssistRequest, target: NodeTarget) -> DrainResult:
+        record_input = RecordEvictionsInput(target=target, request=request.model_copy(update={"dry_run": True}))
+        uids = await run_activity(AssistActivities.record_evictions, record_input, "Find the pods")
+        plan = await self._drainer(request, target, uids).preview()
+        return DrainResult.preview(plan, "" if plan.drains else f"Drover would move no pod off {request.node}.")
+
+    async def _assist(self, request: AssistRequest, target: NodeTarget) -> DrainResult:
+        result = DrainResult(node=request.node, message=f"No eviction from {request.node} is waiting for a move.")
+        renew = run_abandonable(AssistActivities.renew_assist, NodeInput(target=target), "Show that Drover is at work")
+        tasks = [asyncio.create_task(self._keep_recording(target)), asyncio.create_task(renew)]
+        try:
+            # Nothing is awaited between this check and the end, so no signal is lost.
+            while self._requests or self._has_pods:
+                await workflow.wait_condition(lambda: self._has_pods or not self._requests)
+                if self._has_pods:
+                    result = await self._move_or_undo(self._drainer(request, target, []), result)
+        except asyncio.CancelledError:
+            await cancel_and_wait(*tasks)
+            if self._has_pods:
+                end = EndDrainInput(target=target, attempt="last", detail="Cancelled")
+                await run_shielded(MovePodsActivities.undo_drain, end, "Let the evictions pass")
+            raise
+        if self._error:
+            raise self._error
+        return result
+
+    async def _keep_recording(self, target: NodeTarget) -> None:
+        while True:
+            await workflow.wait_condition(lambda: bool(self._requests))
+            record_input = RecordEvictionsInput(target=target, request=(request := self._requests[0]))
+            try:
+                if request.dry_run or request.node != target.node.name:
+                    raise DroverError(Code.BAD_INPUT, f"The signal must name {target.node.name}, and be no dry run.")
+                if await run_shielded(AssistActivities.record_evictions, record_input, "Record the evictions"):
+                    self._has_pods = True
+            except DroverError as error:
+                self.report_refusal(error)
+                self._error = self._error if self._has_begun else error
+            del self._requests[0]
+            raise_if_cancelled()
+
+    async def _move_or_undo(self, drainer: NodeDrainer, so_far: DrainResult) -> DrainResult:
+        """Move the recorded pods. A failure ends the workflow only if no later drain has asked for any meanwhile."""
+        self._has_begun, self._has_pods, self._error = True, False, None
+        try:
+            async with drainer.drained_node():
+                result = drainer.build_result("")
+                end = drainer.input.end_input("; ".join([drainer.summary, *result.warnings]))
+                self._has_pods = False  # the activity answers for everything that is recorded by now
+                if await run_shielded(AssistActivities.finish_assist, end, f"Leave {so_far.node} to the other tool"):
+                    self._has_pods = True
+        except DroverError as error:
+            self._error = error
+            self._has_pods = self._has_pods and error.code is not Code.NODE_GONE
+            return so_far
+        for name in ("moved", "outages", "cutovers", "warnings"):
+            setattr(result, name, [*getattr(so_far, name), *getattr(result, name)])
+        result.message = f"Assisted the drain of {result.node}: {summarise_drain(result.moved, result.cutovers)}."
+        return result
+
+    def _drainer(self, request: AssistRequest, target: NodeTarget, uids: list[str]) -> NodeDrainer:
+        # The other tool has already decided on the disruption, so it waits for no maintenance window.
+        timeout = request.limit + _PAST_THE_LIMIT
+        drain = DrainRequest.model_construct(node=request.node, timeout=timeout, urgent=True, surge=False)
+        return NodeDrainer(self, target, drain, DrainMode.ASSIST, only=uids)
