@@ -35,7 +35,6 @@ async def read_plan_inputs(deps: Dependencies, drain: DrainInput, as_of: float =
         allow=drain.allow,
         alongside=drain.alongside,
         only=drain.only,
-        movable=drain.movable,
         returning=drain.returning,
         failed_gpu_pods=drain.stricken,
         failed_gpu_only=drain.mode is DrainMode.FAILED_GPUS,

@@ -78,7 +78,7 @@ class NodeDrainer:
             urgent=request.is_urgent,
             automatic=request.automatic,
             force="force" in request.permissions_used,
-            **(release.model_dump(include={"down_to", "idle_only", "but_for", "movable"}) if release else {}),
+            **(release.model_dump(include={"down_to", "idle_only", "but_for"}) if release else {}),
         )
         self.admission = DrainAdmission(runbook, self.input, request.timeout, self._roll_back)
 

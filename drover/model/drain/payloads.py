@@ -65,7 +65,6 @@ class DrainInput(NodeInput):
     down_to: int | None = None
     idle_only: bool = False
     but_for: str = ""  # A job that failed to start, which `idle_only` ignores. The name is stored.
-    movable: list[str] | None = None
     # Release 0.1.0 has these flags in place of `mode`. They are still written, for its workers.
     takes_hold: bool = True
     notice: bool = False

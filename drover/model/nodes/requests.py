@@ -14,8 +14,6 @@ class ReleaseRequest(DrainRequest):
     down_to: NotAnOption[Annotated[int, Field(ge=0)] | None] = None
     idle_only: NotAnOption[bool] = False  # refuse the release if the node runs a workload
     but_for: NotAnOption[Annotated[str, Field(max_length=600)]] = ""  # Stored name. `idle_only` skips this failed job.
-    # Consolidation sets this. The release is refused unless it stops only the pods with these UIDs, without downtime.
-    movable: NotAnOption[Annotated[list[str], Field(max_length=1000)] | None] = None
 
 
 class RebootRequest(DrainRequest):

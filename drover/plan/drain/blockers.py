@@ -1,16 +1,15 @@
 """Each reason why a pod cannot be moved, with what to do about it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from drover.model.cluster.fleet import BUILT_IN_CONTROLLERS, Fleet
 from drover.model.cluster.objects import Pdb, Pod, Workload
 from drover.model.common.enums import Allow
 from drover.model.common.errors import Code
 from drover.model.common.text import as_sentence, join_some, shorten
-from drover.model.drain.plan import Blocker, Method, Move
+from drover.model.drain.plan import Blocker
 from drover.model.jobs.job import Job
 from drover.model.owners.kinds import UNKNOWN_OWNER, StopBehaviour
-from drover.plan.drain.expendable import is_expendable
 from drover.plan.drain.methods import eviction_fails_job, is_pinned, stops_by_suspending, will_be_replaced
 from drover.plan.jobs.discovery import LET_JOB_FINISH, lost_work_obstacle
 from drover.plan.nodes import local_data
@@ -30,22 +29,6 @@ PERMISSION_FOR_CODE = {
 }
 OPT_OUT_CODES = (Code.DO_NOT_DISRUPT, Code.BAD_ANNOTATION, Code.STOP_WOULD_LOSE_WORK)
 _OR_PENDING = "or pass --allow no-room to stop the pod and leave its replacement Pending."
-
-
-def for_consolidation(fleet: Fleet, moves: Sequence[tuple[Pod, Move]], movable: Collection[str]) -> Iterator[Blocker]:
-    """Yield a blocker for each pod that would have downtime or lose work, or that is not among the `movable` UIDs."""
-    for pod, move in moves:
-        if not move.will_stop or pod.is_helper:
-            continue
-        workload = fleet.workload_of(pod)
-        holds_spare_capacity = workload and workload.kind == "Deployment" and is_expendable(fleet, pod)
-        if move.method is not Method.LABEL and not holds_spare_capacity:
-            cause = as_sentence(f"{pod.key} cannot move without downtime: {move.why or 'it is part of a job'}")
-        elif pod.uid not in movable:
-            cause = f"{pod.key} has arrived since the node was chosen."
-        else:
-            continue
-        yield Blocker(code=Code.NODE_NOT_EMPTY, pod=pod.key, cause=cause, way_out="The node stays in service.")
 
 
 def for_single_pod(fleet: Fleet, pod: Pod, workload: Workload | None) -> Iterator[Blocker]:

@@ -57,8 +57,6 @@ class _Planner:
         running = [pod for pod in pods if pod.uid not in staying_or_leaving]
         self._rank_moves = JobPlanner(fleet, inputs, self._simulator, self._placed, plan).plan_moves(running)
         moves = [(pod, self._plan_move(pod)) for pod in pods]
-        if inputs.movable is not None:
-            plan.blockers += blockers.for_consolidation(fleet, moves, inputs.movable)
         if inputs.notice or inputs.failed_gpu_only:
             plan.blockers.clear()
         else:

@@ -21,7 +21,6 @@ class PlanInputs:
     alongside: Collection[str] = ()  # nodes that must not receive pods
     ahead: Sequence[str] = ()  # nodes whose drains have booked the free capacity first
     only: Collection[str] | None = None  # the UIDs of the pods to move, if not all
-    movable: Collection[str] | None = None  # if given, only these pods may stop, and each without downtime
     planned: Collection[str] = ()  # the UIDs of pods that this drain has already planned for
     gone: Collection[str] = ()  # the UIDs of pods that will have left before the drain, and need no capacity
     returning: Collection[str] = ()  # the UIDs of workloads whose pods have come back to the node before

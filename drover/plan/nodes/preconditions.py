@@ -32,8 +32,6 @@ def release_recheck_blocker(node: Node, drain: DrainInput) -> Blocker | None:
     """Return what now forbids a release. Every activity checks this, because a release may have waited for days."""
     if not drain.is_release:
         return None
-    if drain.movable is not None and node.silent:
-        return Blocker(code=Code.NODE_NOT_EMPTY, cause=f"{node.name} does not answer, so its pods cannot be moved.")
     return protection_blocker(node) or (None if drain.down_to is None else under_repair_blocker(node))
 
 
