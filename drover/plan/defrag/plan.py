@@ -1,87 +1,110 @@
 """Plans a defragmentation: the fewest moves after which the Pending GPU pods fit, or whole nodes are free."""
 
-from dataclasses import replace
+from itertools import chain
 
 from drover.model.cluster.fleet import Fleet
-from drover.model.cluster.objects import Pod
-from drover.model.common.enums import GroupKind
-from drover.model.common.errors import Code
-from drover.model.defrag import plan as model
-from drover.model.defrag.plan import DefragMove, DefragPlan, Goal, NodePacking, PackedPod, Placement, PodRole
-from drover.model.drain.plan import Blocker, Method
-from drover.plan.autoscaling.pending_pods import needs_capacity
+from drover.model.defrag.plan import DOWNTIME, MAX_PLACEMENTS, DefragMove, DefragPlan, Goal, Permission, Placement
+from drover.model.drain.plan import Method
+from drover.plan.defrag import unmet
+from drover.plan.defrag.fit_pending import fit_pending, pending_demands
+from drover.plan.defrag.free_nodes import free_nodes, pods_in_the_way, why_not_freeable
 from drover.plan.defrag.inputs import DefragInputs
-from drover.plan.drain.plan import plan_drain
+from drover.plan.defrag.layout import Layout
+from drover.plan.defrag.picture import add_packing
+from drover.plan.defrag.problem import NOWHERE, Item, Problem
+from drover.plan.defrag.tidy import resumed, tidied
 from drover.plan.scheduling.gpu_usage import gpus_offered
-from drover.plan.scheduling.simulator import SchedulingSimulator, insufficient_resource
 
 
 def plan_defrag(fleet: Fleet, inputs: DefragInputs) -> DefragPlan:
-    """Empty whole nodes, those with the fewest pods first, until the goal is met."""
-    nodes = [node for node in fleet.nodes if gpus_offered(node) and not (node.cordoned or node.record.claim)]
-    nodes = [node for node in nodes if not inputs.groups or fleet.group_name(node) in inputs.groups]
-    nodes = [node for node in nodes if fleet.group_kind_of(node) is GroupKind.CUSTOMER and not node.record.protected]
-    nodes = [node for node in nodes if inputs.goal is not Goal.EMPTY or node.name in inputs.candidates]
-    leaving = {
-        node.name: [pod for pod in fleet.pods_to_drain(node.name) if pod.uses_gpu or inputs.goal is Goal.EMPTY]
-        for node in nodes
-        if node.name not in inputs.untouched
-    }
-    pending = [pod for pod in fleet.pending_pods if pod.gpus and needs_capacity(pod)]
-    plan = DefragPlan(goal=inputs.goal)
-    plan.wanted = {Goal.PENDING: len(pending), Goal.FREE: inputs.free, Goal.EMPTY: len(inputs.candidates)}[inputs.goal]
-    closed = {*inputs.closed, *inputs.untouched, *(name for name, pods in leaving.items() if not pods)}
-    for node in sorted((node for node in nodes if node.name in leaving), key=lambda node: len(leaving[node.name])):
-        pods = leaving[node.name]
-        if plan.is_complete or any(move.destination == node.name for move in plan.moves):
-            continue
-        waiting = pending[plan.achieved] if inputs.goal is Goal.PENDING else None
-        if waiting and insufficient_resource(waiting.needs.requests, node.allocatable):
-            continue
-        simulator = SchedulingSimulator(fleet, {*closed, node.name})
-        for move in plan.moves:
-            if earlier := fleet.pods.get(move.uid):
-                simulator.place(earlier, move.destination, surge=True)
-        if (moves := _moves_off(fleet, inputs, simulator, node.name, pods)) is None:
-            continue
-        closed.add(node.name)
-        plan.moves += moves
-        plan.achieved += 1
-        if waiting:
-            plan.placements.append(Placement(pod=waiting.key, uid=waiting.uid, gpus=waiting.gpus, node=node.name))
-        else:
-            plan.free_nodes.append(node.name)
-            plan.freed_nodes += [node.name] if moves else []
-    if not plan.is_complete:
-        plan.unmet = [Blocker(code=Code.NO_ROOM, cause="No more nodes can be freed.", way_out="Add capacity.")]
-    _add_packing(fleet, plan)
+    """Return the same plan for the same fleet and inputs, in a bounded time."""
+    problem = Problem(fleet, inputs)
+    plan = _plan_for_pending(problem) if inputs.goal is Goal.PENDING else _plan_for_nodes(problem)
+    add_packing(fleet, plan)
     return plan
 
 
-def _moves_off(
-    fleet: Fleet, inputs: DefragInputs, simulator: SchedulingSimulator, node: str, pods: list[Pod]
-) -> list[DefragMove] | None:
-    uids = {pod.uid for pod in pods}
-    others = [pod.uid for pod in fleet.pods.where(node=node) if pod.uid not in uids]
-    drain = replace(inputs.drain, node=node, allow=model.drain_permissions(inputs.allow), gone=others, brief=True)
-    moves = [move for move in plan_drain(fleet, drain, simulator).pods if move.uid in uids]
-    methods = (Method.LABEL, Method.PLACEHOLDER) if model.DOWNTIME in inputs.allow else (Method.LABEL,)
-    if any(move.method not in methods or move.uid in inputs.pinned for move in moves):
-        return None
-    return [DefragMove.model_validate({**dict(move), "source": node}) for move in moves]
+def _plan_for_pending(problem: Problem) -> DefragPlan:
+    previous, favoured = problem.inputs.previous, _earlier_targets(problem)
+    demands, hopeless = pending_demands(problem)
+    if previous:  # A pod that has started to wait since must not take the room that was made for another.
+        promised = {placement.uid for placement in previous.placements}
+        demands.sort(key=lambda demand: demand.items[0].pod.uid not in promised)
+    start = Layout(problem, problem.numbers_of(problem.inputs.closed), avoided=favoured, favoured=favoured)
+    outcome = fit_pending(start, demands, MAX_PLACEMENTS)
+    layout = tidied(start, outcome.layout, set())
+    if previous and (kept := resumed(start, previous, {item.pod.uid: item for one in demands for item in one.items})):
+        placed = {item for item, _ in kept.placements}
+        is_whole = all(placed.issuperset(one.items) or placed.isdisjoint(one.items) for one in demands)
+        if is_whole and (-len(placed), kept.cost) <= (-len(layout.placements), layout.cost):
+            layout = tidied(start, kept, set())
+    nodes = dict(layout.placements)
+    plan = DefragPlan(goal=Goal.PENDING, moves=_moves(layout), wanted=sum(len(demand.items) for demand in demands))
+    plan.placements = [
+        _placement(problem, item, nodes[item], one.job) for one in demands for item in one.items if item in nodes
+    ]
+    plan.achieved = len(plan.placements)
+    causes = chain(
+        [unmet.CUT_SHORT] if outcome.cut_short and not plan.is_complete else [],
+        unmet.why_not_placed(layout, [demand for demand in demands if demand.items[0] not in nodes]),
+        (unmet.why_hopeless(pod, why) for pod, why in hopeless),
+    )
+    plan.unmet = unmet.first_few(causes)
+    return plan
 
 
-def _add_packing(fleet: Fleet, plan: DefragPlan) -> None:
-    moved = {move.uid for move in plan.moves}
-    names = dict.fromkeys(name for move in plan.moves for name in (move.source, move.destination))
-    plan.nodes_affected = len(names)
-    for node in filter(None, map(fleet.nodes.get, list(names)[: model.MAX_NODES_SHOWN])):
-        pods = [pod for pod in fleet.active_pods_on(node.name) if pod.gpus]
-        roles = [PodRole.MOVES if pod.uid in moved else PodRole.STAYS for pod in pods]
-        before = [PackedPod(pod=pod.key, gpus=pod.gpus, role=role) for pod, role in zip(pods, roles, strict=True)]
-        after = [pod for pod in before if pod.role is PodRole.STAYS]
-        arriving = (move for move in plan.moves if move.destination == node.name)
-        after += [PackedPod(pod=move.pod, gpus=move.gpus, role=PodRole.MOVES) for move in arriving]
-        placed = (one for one in plan.placements if one.node == node.name)
-        after += [PackedPod(pod=one.pod, gpus=one.gpus, role=PodRole.PENDING) for one in placed]
-        plan.packing.append(NodePacking(node=node.name, gpus=gpus_offered(node), before=before, after=after))
+def _plan_for_nodes(problem: Problem) -> DefragPlan:
+    inputs, favoured = problem.inputs, _earlier_targets(problem)
+    gpu_nodes = [number for number, node in enumerate(problem.nodes) if gpus_offered(node)]
+    offered = gpu_nodes if inputs.goal is Goal.FREE else problem.numbers_of(inputs.candidates)
+    in_the_way = {node: pods_in_the_way(problem, node) for node in {*gpu_nodes, *offered}}
+    ranked = sorted((node for node in offered if problem.in_scope[node]), key=lambda at: (len(in_the_way[at]), at))
+    free, candidates = [node for node in ranked if not in_the_way[node]], [node for node in ranked if in_the_way[node]]
+    wanted = inputs.free if inputs.goal is Goal.FREE else len(set(inputs.candidates))
+    if inputs.goal is Goal.EMPTY:
+        wanted = wanted if inputs.at_most is None else min(wanted, inputs.at_most)
+        free = [node for node in free if not why_not_freeable(problem, node)][:wanted]
+    missing = max(0, wanted - len(free))
+    # To fill one free node in order to free another gains nothing.
+    closed = [*problem.numbers_of(inputs.closed), *(node for node in in_the_way if not in_the_way[node])]
+    avoided = favoured | set(candidates if inputs.goal is Goal.EMPTY else candidates[:missing])
+    start = Layout(problem, closed, avoided, favoured)
+    outcome = free_nodes(start, candidates, missing, favoured)
+    layout = outcome.layout
+    if inputs.previous and (kept := resumed(start, inputs.previous, {})):
+        kept.freed = [node for node in kept.freed if node in candidates]
+        gone = {item.pod.uid for item in kept.left}
+        is_whole = all(pod.uid in gone for node in kept.freed for pod in in_the_way[node])
+        if is_whole and (-min(len(kept.freed), missing), kept.cost) <= (-len(layout.freed), layout.cost):
+            layout = kept
+    layout = tidied(start, layout, {pod.uid for node in layout.freed for pod in in_the_way[node]})
+    plan = DefragPlan(goal=inputs.goal, moves=_moves(layout), wanted=wanted)
+    plan.freed_nodes = sorted(problem.nodes[node].name for node in layout.freed)
+    plan.free_nodes = sorted([*plan.freed_nodes, *(problem.nodes[node].name for node in free)])
+    plan.achieved = min(wanted, len(plan.free_nodes))
+    if not plan.is_complete:
+        causes = unmet.why_not_freed(layout, candidates, plan.achieved, wanted)
+        plan.unmet = unmet.first_few(chain([unmet.CUT_SHORT] if outcome.cut_short else [], causes))
+    return plan
+
+
+def _earlier_targets(problem: Problem) -> set[int]:
+    previous = problem.inputs.previous
+    return set(problem.numbers_of(previous.target_nodes if previous else ()))
+
+
+def _moves(layout: Layout) -> list[DefragMove]:
+    moves = []
+    for item, node in layout.moves:
+        assert item.verdict
+        move = item.verdict.move
+        allowed: list[Permission] = [*move.allowed] if move.method is Method.LABEL else [DOWNTIME, *move.allowed]
+        facts = {name: getattr(move, name) for name in ("pod", "uid", "workload", "gpus", "method", "why")}
+        destination = "" if node == NOWHERE else layout.problem.nodes[node].name
+        moves.append(DefragMove(**facts, source=item.pod.node, destination=destination, allowed=allowed))
+    return moves
+
+
+def _placement(problem: Problem, item: Item, node: int, job: str) -> Placement:
+    pod, workload = item.pod, str(problem.fleet.workload_of(item.pod) or "")
+    return Placement(pod=pod.key, uid=pod.uid, workload=workload, gpus=pod.gpus, node=problem.nodes[node].name, job=job)

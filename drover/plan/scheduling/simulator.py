@@ -1,7 +1,7 @@
 """Predicts where the scheduler can put a pod's replacement. Only the scheduler's own binding confirms a prediction."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -209,12 +209,16 @@ class SchedulingSimulator:
             self._domains[shape] = spread_domains(pod, constraint, map(self._with_drain_taints, self._fleet.nodes))
         return self._domains[shape]
 
-    def _placed_pods(self, pods: Iterable[Pod], changed: dict[str, Pod | None]) -> Iterator[PlacedPod]:
+    def _placed_pods(self, pods: Sequence[Pod], changed: dict[str, Pod | None]) -> Iterator[PlacedPod]:
         for listed in pods:
             pod = changed.get(listed.uid, listed)
             if pod and not pod.finished and (node := self._fleet.nodes.get(pod.node)):
                 yield pod, node
-        yield from self._arriving
+        yield from self._arrivals_among(pods)
+
+    def _arrivals_among(self, related: Sequence[Pod]) -> Iterable[PlacedPod]:
+        """Return at least the arriving pods that replace the `related` ones, or whose moves are under way."""
+        return self._arriving
 
     def _with_drain_taints(self, node: Node) -> Node:
         return replace(node, taints=[*node.taints, *TAINTS_WHILE_DRAINING]) if node.name in self._closed else node

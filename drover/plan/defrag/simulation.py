@@ -1,0 +1,65 @@
+"""Extends the scheduling simulator to a series of drains, in which a pod that has left frees its capacity."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from copy import copy
+from typing import Self
+
+from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import Node, Pod
+from drover.plan.drain.plan import book_drains_ahead
+from drover.plan.drain.plan_inputs import PlanInputs
+from drover.plan.scheduling.device_capacity import needs_devices
+from drover.plan.scheduling.simulator import SchedulingSimulator
+from drover.plan.scheduling.topology import NodePredicate, PlacedPod
+
+
+class MoveSimulator(SchedulingSimulator):
+    def __init__(self, fleet: Fleet, drains: PlanInputs) -> None:
+        """Start with the capacity that is left once the drains of `drains.ahead` have what they need."""
+        super().__init__(fleet, closed=set(drains.ahead))
+        self._booked = list(self._arriving)  # the moves that were under way before any was planned
+        self._replacements: dict[str, PlacedPod] = {}  # by the UID of the pod that each replaces
+        book_drains_ahead(fleet, drains, self)
+
+    def fork(self) -> Self:
+        """Return a copy that can be changed without changing this simulator."""
+        forked = copy(self)
+        forked._changed, forked._free = dict(self._changed), dict(self._free)
+        forked._arriving, forked._replacements = list(self._arriving), dict(self._replacements)
+        forked.devices = self.devices.fork()
+        return forked
+
+    def fits(self, pod: Pod, node: Node, *, surge: bool) -> bool:
+        """Return whether the pod fits without preempting another."""
+        return bool(self._find(pod, surge=surge, only=node.name).nodes)
+
+    def topology_rules(self, pod: Pod, *, surge: bool) -> list[NodePredicate]:
+        return [rule for _, rule in self._rules(pod, surge=surge)]
+
+    def has_devices(self, pod: Pod, node: Node) -> bool:
+        return not self.devices.why_no_fit(pod, node, self.free_capacity(node.name))
+
+    def place(self, pod: Pod, node: str, *, surge: bool) -> None:
+        self._own_capacity(node)
+        super().place(pod, node, surge=surge)
+        self._replacements[pod.uid] = self._arriving[-1]
+
+    def remove(self, pods: Sequence[Pod], node: Node) -> None:
+        """Free what the pods use on their node."""
+        free = self._own_capacity(node.name)
+        for pod in pods:
+            self._changed[pod.uid] = None
+            free.update(pod.needs.requests)
+        if uids := [pod.uid for pod in pods if needs_devices(self._fleet, pod)]:
+            self.devices.release(uids, node, (pod for pod, target in self._arriving if target.name == node.name))
+
+    def _own_capacity(self, node: str) -> Counter[str]:
+        """Stop sharing the node's free capacity with other forks, so that it can be changed."""
+        self._free[node] = self.free_capacity(node).copy()
+        return self._free[node]
+
+    def _arrivals_among(self, related: Sequence[Pod]) -> Iterable[PlacedPod]:
+        """Leave out the replacements of unrelated pods, because a plan may have placed thousands."""
+        replacements = (self._replacements[pod.uid] for pod in related if pod.uid in self._replacements)
+        return [*self._booked, *replacements]
