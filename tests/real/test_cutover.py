@@ -1,11 +1,14 @@
 """Tests cutover with requests that go through the real kube-proxy to pods that real kubelets stop."""
 
+import asyncio
+
 from drover.lab.invariants.cluster_state import is_out_of_traffic
 from drover.lab.kube import objects
 from drover.lab.measuring.traffic_drill import DrillServer, under_traffic
+from drover.lab.owners.drainers import CLUSTER_AUTOSCALER, KARPENTER
 from drover.lab.waiting import until
 from drover.model.common import marks
-from tests.support.operations import start_drain
+from tests.support.operations import evictions, start_drain
 
 SPARE = "real-2"
 # Longer than the 10 s after which a kubelet would make the pod Ready again.
@@ -15,7 +18,9 @@ WITH_AGENTS = '{"sweep": false}'
 
 
 def drill(fleet, *servers, stream_seconds=STREAM_SECONDS):
-    return under_traffic(fleet.lab, fleet.kube, servers, SPARE, stream_seconds=stream_seconds)
+    return under_traffic(
+        fleet.lab, fleet.kube, servers, SPARE, stream_seconds=stream_seconds, namespace=fleet.namespace
+    )
 
 
 async def test_no_request_fails_though_the_worker_is_killed_during_the_cutover(fleet):
@@ -63,3 +68,23 @@ async def test_with_no_worker_the_kubelet_puts_the_pod_back_and_a_cancel_then_fa
         assert marks.OUT_OF_TRAFFIC not in objects.annotations(await old_pod())
 
     assert [counts.failed > 0 for counts in traffic.counts] == [False, True]
+
+
+async def test_no_request_fails_when_kubectl_karpenter_or_cluster_autoscaler_drains(fleet):
+    await fleet.start_worker(moves=DEFAULT_WAITS, health=WITH_AGENTS)
+    await fleet.assist_drains()
+    servers = [DrillServer(node="real-0", has_budget=True), DrillServer(node="real-1", has_budget=False)]
+    nodes = {server.node for server in servers}
+
+    async with drill(fleet, *servers, stream_seconds=3) as traffic:
+        await fleet.kubectl("cordon", *nodes)
+        await asyncio.gather(*(fleet.kubectl("drain", node) for node in nodes))
+        assert [pod.node for pod in await fleet.pods()] == [SPARE] * 2
+        for drainer, full, empty in ((KARPENTER, SPARE, "real-0"), (CLUSTER_AUTOSCALER, "real-0", "real-1")):
+            await fleet.until_node(empty, lambda node: not node.claim)
+            await fleet.set_cordons({empty}, False)
+            assert (await drainer.drain(fleet.kube, full)).finished
+            assert [pod.node for pod in await fleet.pods() if not objects.finished(pod)] == [empty] * 2
+
+    assert [(counts.failed, counts.streams > 3) for counts in traffic.counts] == [(0, True)] * 2
+    assert len(evictions(fleet)) == 6

@@ -11,7 +11,7 @@ from drover.lab.kube import objects
 from drover.model.common import marks
 from drover.model.cutover.results import UNREADY_REASON
 
-_DRAINERS_TAINTS = {"karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"}
+_DRAINERS_TAINTS = {"karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"}
 
 
 def read_mark(item: Json, annotation: str) -> Any:

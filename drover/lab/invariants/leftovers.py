@@ -15,6 +15,7 @@ from drover.model.common import marks
 
 TEMPORARY_MARKS = (
     marks.CLAIM,
+    marks.ASSIST,
     marks.DRAINING_TAINT,
     marks.FENCE_PREFIX,
     marks.DETACHED,
@@ -95,6 +96,9 @@ def _left_on_node(node: Json) -> Iterator[_Leftover]:
     for hold in _holds_on(node):
         if hold.get("provisional"):
             yield _Leftover("a provisional hold", hold)
+    for asked in read_mark(node, marks.EVICTIONS) or ():  # The other entries are a memory, which expires.
+        if asked.get("state") == "moving":
+            yield _Leftover(f"a waiting eviction of {asked['pod']}", read_mark(node, marks.ASSIST))
     if objects.condition(node, marks.DRAIN_IN_PROGRESS).get("status") == "True":
         yield _Leftover(f"condition {marks.DRAIN_IN_PROGRESS}", claim)
 

@@ -66,10 +66,11 @@ async def under_traffic(
 ) -> AsyncIterator[TrafficDrill]:
     """Run the block while every server takes requests. Afterwards, wait for the servers to recover, and remove them.
 
-    A StatefulSet's second pod runs on the node `spare`. The servers get a new namespace unless one is named.
+    A StatefulSet's second pod runs on the node `spare`. Without a `namespace`, the servers get a new one.
     """
     cluster = LabCluster(kube, namespace or f"traffic-{uuid4().hex[:8]}")
-    await cluster.add_namespace(cluster.namespace)
+    if not namespace:
+        await cluster.add_namespace(cluster.namespace)
     created = [item for server in servers for item in await _deploy(cluster, server, spare)]
     await cluster.until_ready(*created)
     addresses = {objects.name(item): item["spec"]["clusterIP"] for item in created if item["kind"] == "Service"}

@@ -1,4 +1,4 @@
-"""I12, and I1, I6 and I8 for the operations that move only chosen pods."""
+"""I12, and I1, I6, I7 and I8 for the operations that move only chosen pods."""
 
 from drover.model.common import marks
 from tests.support.planted import plants
@@ -57,6 +57,13 @@ def an_assisted_drain_moves_a_pod_unasked(history):
 @plants("I6", "job was disrupted without a slot, though no other tool was evicting it")
 def an_assisted_drain_moves_a_job_unasked(_history):
     return job_move_history(claim=False, before_stop=lambda made: claim_chosen(made, "rank-0"))
+
+
+@plants("I7", f"annotation {marks.ASSIST} is left on nodes source")
+@plants("I7", "a waiting eviction of work/db-0 is left")
+def an_assisted_drains_marks_stay(history):
+    asked = [{"pod": "work/db-0", "state": "moving"}]
+    history.edit("source", annotated({marks.ASSIST: operation_mark("one"), marks.EVICTIONS: asked}))
 
 
 @plants("I8", "source was cordoned by an operation that moves only chosen pods")
