@@ -12,6 +12,7 @@ class DefragResult(GroupResult):
 
     plan: DefragPlan | None = None  # of a dry run
     blocked: bool = False  # in a dry run, the real run would be refused
+    goal_met: bool = False  # A real run that misses its goal fails, and does not return a result.
     moves_planned: int = 0
     moves_made: int = 0
     moved: list[DefragMove] = []  # `destination` is where each pod's replacement went

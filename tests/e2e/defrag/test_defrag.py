@@ -1,0 +1,102 @@
+"""Tests defragmentation against the real scheduler, whose scoring spreads pods and so works against it."""
+
+import asyncio
+
+from drover.lab.manifests import nodes, workloads
+from drover.model.common import marks
+from tests.support.defrag import (
+    add_pending,
+    assert_nothing_left,
+    defrag,
+    evicted_apps,
+    fenced_nodes,
+    scatter,
+    start_defrag,
+)
+from tests.support.machines import add_cloud_group
+from tests.support.operations import hold_new_pods
+
+
+async def test_the_command_shows_the_plan_and_gives_the_room_to_the_pod_that_it_was_made_for(fleet):
+    await scatter(fleet, {"gpu-0": [1], "gpu-1": [-7], "gpu-2": [-8], "gpu-3": [-8]})
+    await add_pending(fleet, workloads.pod("big", gpus=8))
+
+    planned = (await fleet.drover("defrag", "--dry-run", status=0)).output
+    assert all(words in planned for words in ("[m.......]  [PPPPPPPP]", "[#######.]  [#######m]", "moving 1 pod"))
+    assert fleet.writes() == []
+
+    let_start = await hold_new_pods(fleet)
+    command = await fleet.drover_in_background("defrag")
+    await fleet.until_pods("gpu-0-app0", lambda pods: sum(bool(pod.node) for pod in pods) == 2)
+    assert "defrag-all.groups" in (await (await start_defrag(fleet)).failure("GroupBusy"))["cause"]
+    await add_pending(fleet, workloads.pod("small", gpus=1))
+    await let_start()
+
+    said = (await command.finished(0)).output
+    assert "moved 1 pod (1 planned), and 1 of 1 Pending pod got a node" in said
+    assert {pod.name: pod.node for pod in await fleet.pods() if pod.name in ("big", "small")} == {
+        "big": "gpu-0",
+        "small": "",
+    }
+    assert await fleet.outages.seconds("gpu-0-app0") == 0
+    await assert_nothing_left(fleet)
+
+
+async def test_free_nodes_count_and_stay_free_and_no_pod_takes_the_room_of_a_later_one(fleet):
+    await fleet.add_nodes(*(nodes.node(f"gpu-{n}") for n in (4, 5, 6)))
+    await scatter(fleet, {"gpu-0": [1], "gpu-1": [4, 2], "gpu-2": [-4], "gpu-3": [-6], "gpu-4": [-7], "gpu-6": [-8]})
+
+    refusal = await (await start_defrag(fleet, free=4)).failure("DefragBlocked")
+    assert ("3 of the 4 nodes" in refusal["cause"], "--accept-fewer" in refusal["way_out"]) == (True, True)
+    assert "nothing to do" in (await defrag(fleet, free=1))["message"]
+    assert fleet.writes() == []
+
+    result = await defrag(fleet, free=3)
+
+    assert (result["moves_planned"], result["moves_made"]) == (3, 3)
+    assert result["free_nodes"] == ["gpu-0", "gpu-1", "gpu-5"]
+    assert {move["gpus"]: move["destination"] for move in result["moved"]} == {4: "gpu-2", 2: "gpu-3", 1: "gpu-4"}
+    assert evicted_apps(fleet) == ["gpu-0-app0", "gpu-1-app0", "gpu-1-app1"]
+    assert "gpu-6" not in fenced_nodes(fleet)
+    await assert_nothing_left(fleet)
+
+
+async def test_two_nodes_are_freed_at_once_for_the_ranks_of_a_job(fleet):
+    await scatter(fleet, {"gpu-0": [2], "gpu-1": [2], "gpu-2": [-6], "gpu-3": [-6]})
+    await add_pending(fleet, workloads.indexed_job("train", 2), pods=2)
+    let_start = await hold_new_pods(fleet)
+
+    running = await start_defrag(fleet)
+    await asyncio.gather(*(fleet.until_node(name, lambda node: node.claim) for name in ("gpu-0", "gpu-1")))
+    await let_start()
+
+    assert sorted(pod["node"] for pod in (await running.result())["placed"]) == ["gpu-0", "gpu-1"]
+    await assert_nothing_left(fleet)
+
+
+async def test_a_pod_that_must_restart_moves_only_by_permission(fleet):
+    await fleet.keep_nodes("gpu-0", "gpu-1", "gpu-2")
+    await scatter(fleet, {"gpu-1": [-6]})
+    await fleet.apply(workloads.stateful_set("db", gpus=2), on="gpu-0")
+
+    refusal = await (await start_defrag(fleet, free=2)).failure("DefragBlocked")
+    assert "--allow downtime" in str(refusal["blockers"])
+    result = await defrag(fleet, free=2, allow="downtime")
+
+    assert [(move["method"], move["destination"]) for move in result["moved"]] == [("placeholder", "gpu-1")]
+    assert result["free_nodes"] == ["gpu-0", "gpu-2"]
+    await assert_nothing_left(fleet)
+
+
+async def test_emptied_nodes_are_released_and_an_automatic_run_does_not_move_a_replacement(fleet):
+    group = await add_cloud_group(fleet, size=3)
+    await scatter(fleet, {"gpu-0": [1], "gpu-1": [1], "gpu-2": [-8]})
+
+    result = await defrag(fleet, group="gpu", empty=["gpu-0"], automatic=True)
+
+    assert (result["released"], sorted(group.machines)) == (["gpu-0"], ["gpu-1", "gpu-2"])
+    await fleet.delete(workloads.pod("gpu-2-fixed"), grace=0)
+    await scatter(fleet, {"gpu-2": [-1]})
+    await (await start_defrag(fleet, group="gpu", free=1, automatic=True)).failure("DefragBlocked")
+    assert (await defrag(fleet, group="gpu", free=1, dry_run=True))["moves_planned"] == 2
+    assert not any(marks.HANDOVER in pod.annotations for pod in await fleet.pods())
