@@ -12,6 +12,7 @@ from starters.apply import apply
 from starters.approve import approve
 from starters.cancel import cancel
 from starters.check import check
+from starters.defrag import defrag
 from starters.demo import demo
 from starters.deny import deny
 from starters.discover import discover
@@ -47,7 +48,7 @@ app = typer.Typer(name="drover", no_args_is_help=True, context_settings={"help_o
 
 _PANELS: dict[str, list[Any]] = {
     "Change nodes": [pause, resume, drain, recall, repair, production, reboot, protect, unprotect, release],
-    "Change groups": [discover, apply, scale],
+    "Change groups": [discover, apply, scale, defrag],
     "Check health": [check, sweep, probe],
     "Inspect": [nodes, groups, accelerators, history, ops, doctor, schema],
     "Control operations": [cancel, approve, deny, halt, unhalt, recover],

@@ -25,6 +25,7 @@ from activities.budgets.slots import NodeBudgetActivities
 from activities.common.dependencies import Dependencies
 from activities.common.lookup import NodeLookupActivities
 from activities.common.notify import NotificationActivities
+from activities.defrag.steps import DefragActivities
 from activities.drain.admit import DrainAdmissionActivities
 from activities.drain.move_pods import MovePodsActivities
 from activities.drain.surge import SurgeActivities
@@ -87,6 +88,8 @@ from workflows.assist.workflow import AssistDrain
 from workflows.autoscaling.decide import Autoscale
 from workflows.autoscaling.provision import BuyNodes
 from workflows.common.notify import Notify
+from workflows.defrag.move_pods import DefragNode
+from workflows.defrag.workflow import DefragGroup
 from workflows.drain.workflow import DrainNode
 from workflows.groups.apply import ApplyGroup
 from workflows.groups.request_capacity import RequestCapacity
@@ -115,7 +118,7 @@ WORKFLOWS = [
     AssistDrain,
     # A group
     *(ApplyGroup, ScaleGroup, RebootGroup, RequestCapacity, DeleteGroup, HibernateGroups, WakeGroups),
-    *(Autoscale, BuyNodes),
+    *(DefragGroup, DefragNode, Autoscale, BuyNodes),
     # Health, alerts and messages
     *(CheckNode, HealthSweep, AlertRouter, Notify),
     # An account
@@ -134,7 +137,7 @@ ACTIVITY_CLASSES = (
     *(GroupActivities, ApplyActivities, UpdateInPlaceActivities, RolloutActivities, RollingRebootActivities),
     *(ResizeLockActivities, ScaleActivities, ScaleUpActivities, ScaleToZeroActivities),
     *(GroupLifecycleActivities, DeleteGroupActivities, HibernationActivities, JobSuspensionActivities),
-    *(AutoscaleActivities, ProvisionActivities),
+    *(DefragActivities, AutoscaleActivities, ProvisionActivities),
     # Health, alerts and messages
     *(HealthCheckActivities, ReadinessGateActivities, AlertActivities, RemediationActivities, NotificationActivities),
     # An account

@@ -12,7 +12,6 @@ from activities.drain.evictions import RETRY_SECONDS, Evictor
 from activities.jobs.executor import execute_job_action
 from drover.kube.client import ApiError
 from drover.kube.drain.replacement_checks import why_create_is_refused
-from drover.kube.nodes import fence_taint
 from drover.model.cluster.objects import Node, Pod
 from drover.model.common.errors import DroverError
 from drover.model.common.text import shorten
@@ -21,8 +20,9 @@ from drover.model.nodes.record import NodeRecord, Operation
 from drover.plan.drain import actions, blockers
 from drover.plan.drain.actions import Action, Wait, WaitLimit
 from drover.plan.drain.context import ApiRefusal
+from drover.plan.nodes.fences import fence_taint
 
-_FENCE_SETTLING_SECONDS = 0.2  # the scheduler learns of nodes and of pods through separate watches
+FENCE_SETTLING_SECONDS = 0.2  # the scheduler learns of nodes and of pods through separate watches
 log = structlog.get_logger()
 
 
@@ -96,7 +96,7 @@ class ActionExecutor:
                 await pods.add_tolerations(replacement, taints)
             case actions.SetFence(node, operation, up):
                 await self._fence(node, up=up, operation=operation)
-                await asyncio.sleep(_FENCE_SETTLING_SECONDS if up else 0)
+                await asyncio.sleep(FENCE_SETTLING_SECONDS if up else 0)
             case _:
                 await execute_job_action(self._deps, action)
 
@@ -140,10 +140,10 @@ class ActionExecutor:
         if not (node := await self._fence(action.placeholder.node, up=True)):
             return False
         handover = HandoverMark(operation=self._operation, placeholder_uid=action.placeholder.uid, node=node.name)
-        taints = [fence_taint(fence) for fence in node.record.fences]
+        taints = [fence_taint(fence, node.name) for fence in node.record.fences]
         if not await self._pods.add_tolerations(action.replacement, taints, handover):
             return False
-        await asyncio.sleep(_FENCE_SETTLING_SECONDS if action.contested else 0)
+        await asyncio.sleep(FENCE_SETTLING_SECONDS if action.contested else 0)
         return True
 
     async def _fence(self, name: str, *, up: bool, operation: Operation | None = None) -> Node | None:

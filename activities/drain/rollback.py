@@ -83,6 +83,7 @@ async def roll_back_operation(
     await _read_recent_writes(deps, nodes)
     # Past its deadline, a drain does not wait for stopping pods, provided that replacements can return to the node.
     patient = not past_deadline or any(stays_cordoned(node) for node in nodes)
+    patient &= not operation.is_defrag  # It has stopped no pod itself, and room that it has not made will not appear.
     jobs = await orphan_job_moves(deps, operation)
     left, *unfinished = await asyncio.gather(
         _undo_moves(deps, operation, patient=patient), *(_finish_job(deps, job, patient=patient) for job in jobs)

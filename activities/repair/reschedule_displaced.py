@@ -5,10 +5,10 @@ from contextlib import aclosing
 
 from activities.common.dependencies import Dependencies
 from drover.kube.cache import node_topic
-from drover.kube.nodes import fence_taint
 from drover.model.cluster.objects import Node, Pod
 from drover.model.common.payloads import NodeTarget
 from drover.model.nodes.record import NodeRecord, Recall
+from drover.plan.nodes.fences import fence_taint
 
 _SCHEDULING_SECONDS = 20  # Twice the scheduler's longest back-off.
 
@@ -20,7 +20,7 @@ async def admit_displaced_pods(deps: Dependencies, target: NodeTarget, recall: R
         waiting = [pod for pod in deps.fleet.pods_of(uid) if pod.live and not pod.node]
         waiting.sort(key=lambda pod: (not _is_invited(pod, target), pod.created, pod.key))
         for pod in waiting[:wanted]:
-            invited |= await deps.pods.add_tolerations(pod, [fence_taint(target.operation)])
+            invited |= await deps.pods.add_tolerations(pod, [fence_taint(target.operation, target.node.name)])
     return invited
 
 
@@ -39,4 +39,7 @@ async def await_displaced_pods(deps: Dependencies, target: NodeTarget) -> None:
 
 
 def _is_invited(pod: Pod, target: NodeTarget) -> bool:
-    return any(toleration.get("key") == fence_taint(target.operation)["key"] for toleration in pod.needs.tolerations)
+    return any(
+        toleration.get("key") == fence_taint(target.operation, target.node.name)["key"]
+        for toleration in pod.needs.tolerations
+    )

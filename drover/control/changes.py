@@ -15,6 +15,7 @@ from drover.model.common.requests import OperationRequest, Request
 from drover.model.common.results import NodeResult, Result
 from drover.model.common.status import Status
 from drover.model.common.temporal_names import FIND_NODES
+from drover.model.defrag.results import DefragResult
 from drover.model.recovery.payloads import CLUSTER_SUBJECT, RecoverRequest, RecoverResult
 from drover.model.scaling.results import ScaleResult
 from drover.model.views.find import FindRequest, FoundNode, FoundNodes
@@ -166,6 +167,11 @@ class ClusterChange(MultiGroupChange):
 
     def needs_confirmation(self, plan: ChangeOutcome) -> bool:
         return not isinstance(plan.result, RecoverResult) or bool(plan.result.namespaces or plan.result.created)
+
+
+class DefragChange(ClusterChange):
+    def needs_confirmation(self, plan: ChangeOutcome) -> bool:
+        return not isinstance(plan.result, DefragResult) or bool(plan.result.moves_planned)
 
 
 def subject_kind_of(request: type[Request]) -> str:

@@ -24,7 +24,7 @@ from drover.model.views.find import FindRequest
 MAX_WAITING_PROPOSALS = 20
 # List a runbook here only if it writes nothing before its approval. The stage moves of a recall cannot wait for one.
 _PROPOSABLE_NAMES = {
-    "group": ("apply", "scale"),
+    "group": ("apply", "scale", "defrag"),
     "node": ("pause", "resume", "drain", "recall", "reboot", "release", "protect", "unprotect", "check"),
 }
 PROPOSABLE = [runbook for runbook in RUNBOOKS if runbook.name in _PROPOSABLE_NAMES.get(runbook.subject_kind, ())]

@@ -16,6 +16,8 @@ from drover.model.common.requests import NodeRequest, Request
 from drover.model.common.results import NodeResult, Result
 from drover.model.common.text import shorten
 from drover.model.common.validation import bad_input_error, normalise_name
+from drover.model.defrag.requests import DefragRequest
+from drover.model.defrag.results import DefragResult
 from drover.model.drain.requests import DrainRequest
 from drover.model.drain.results import DrainResult
 from drover.model.groups.requests import ApplyRequest, CapacityRequest
@@ -57,14 +59,14 @@ class RunbookEntry:
         """The request's fields that a person may give."""
         return [name for name in self.request.option_names() if name != self.subject_kind]
 
-    def build_change(self, options: Mapping[str, Any], *, by: str, subject: str = "any") -> Change[Any]:
+    def build_change(self, options: Mapping[str, Any], *, by: str, subject: str | None = "any") -> Change[Any]:
         return self.change_for(self.parse_request(options, by=by, subject=subject, among=self.options))
 
     def change_for(self, request: Request) -> Change[Any]:
         """Return the change for a request that a command has built, which may set fields beyond `options`."""
         return self.change_class(self.verb or self.name, self.workflow_type, request, self.result)
 
-    def parse_request(self, options: Mapping[str, Any], *, by: str, subject: str, among: list[str]) -> Request:
+    def parse_request(self, options: Mapping[str, Any], *, by: str, subject: str | None, among: list[str]) -> Request:
         """Validate the options, whose names must be in `among`. The error's `fields` has each problem by field."""
         known = {normalise_name(name) for name in among}
         if unknown := [name for name in options if normalise_name(name) not in known]:
@@ -89,6 +91,7 @@ _HIBERNATE = "Release all the group's nodes, and remember its size so that it ca
 _WAKE = "Restore a hibernated group's size, and resume its suspended jobs."
 _DELETE = "Release the group's nodes, and delete its pool."
 _REBOOT = "Drain and reboot the group's nodes, within its node budget."
+_DEFRAG = "Move as few pods as possible so that the Pending GPU pods fit, or so that whole nodes are free."
 _REQUEST = "Ask for more capacity. The request waits for a person's approval."
 _TRIAL = "Buy the cheapest machine, check DNS on it, reboot it, release it and delete its pool."
 _RECOVER = "After Temporal's database or namespace is lost, take over and clean up what its operations left."
@@ -112,6 +115,7 @@ RUNBOOKS = (
     RunbookEntry("wake", types.WAKE_GROUPS, WakeRequest, WakeResult, _WAKE, MultiGroupChange),
     RunbookEntry("delete", types.DELETE_GROUP, DeleteRequest, DeleteResult, _DELETE),
     RunbookEntry("reboot", types.REBOOT_GROUP, RebootGroupRequest, RebootGroupResult, _REBOOT, verb="reboot-group"),
+    RunbookEntry("defrag", types.DEFRAG_GROUP, DefragRequest, DefragResult, _DEFRAG, changes.DefragChange),
     RunbookEntry("request", types.REQUEST_CAPACITY, CapacityRequest, RequestResult, _REQUEST),
     RunbookEntry("sweep", types.HEALTH_SWEEP, SweepRequest, SweepResult, "Check each of the group's nodes now."),
     RunbookEntry("doctor", types.TRY_ACCOUNT, TrialRequest, TrialResult, _TRIAL, TrialChange, verb="trial"),

@@ -20,9 +20,10 @@ from drover.model.cluster.objects import Labels, Node, Term
 from drover.model.common import marks
 from drover.model.common.enums import Stage
 from drover.model.common.errors import Code, DroverError
-from drover.model.nodes.record import Entry, NodeRecord, NodeRef, Operation
+from drover.model.nodes.record import Entry, NodeRecord, NodeRef
 from drover.plan.nodes import start_up_taint
 from drover.plan.nodes.cordon import conditions_are_stale, resumable_holds, veto_annotation_changes, wanted_conditions
+from drover.plan.nodes.fences import fence_taint
 from drover.plan.recovery.removed_marks import restore_removed_marks
 
 RecordChange = Callable[[Node, NodeRecord], None]
@@ -33,10 +34,6 @@ _CONDITION_REASONS = {
     (marks.DRAINED, True): "PodsGoneAndVolumesDetached",
     (marks.DRAINED, False): "NotDrained",
 }
-
-
-def fence_taint(operation: Operation) -> Term:
-    return {"key": marks.FENCE_PREFIX + operation.key, "effect": "NoSchedule"}
 
 
 def require_same_node(node: Node | None, ref: NodeRef) -> Node:
@@ -159,7 +156,7 @@ def _patch_for(node: Node, record: NodeRecord) -> Json | None:
         annotations[marks.OUR_CORDON] = None
         if node.cordoned and node.cordon_is_ours:
             spec["unschedulable"] = None
-    ours = [fence_taint(fence) for fence in record.fences]
+    ours = [fence_taint(fence, node.name) for fence in record.fences]
     if record.claim:
         ours.append({"key": marks.DRAINING_TAINT, "effect": "NoSchedule"})
     if record.claim and record.claim.out_of_service:

@@ -116,7 +116,7 @@ class PodOperations:
     async def add_tolerations(self, pending: Pod, taints: Sequence[Term], handover: HandoverMark | None = None) -> bool:
         """Add tolerations to a pod that is still pending. Return False if it no longer is."""
         while (pod := await self.reread(pending)) and pod.live and not pod.node:
-            added = [{"key": taint["key"], "operator": "Exists", "effect": taint["effect"]} for taint in taints]
+            added = list(map(_toleration_for, taints))
             tolerations = [*pod.needs.tolerations, *(new for new in added if new not in pod.needs.tolerations)]
             annotations = {marks.HANDOVER: handover.model_dump_json()} if handover else {}
             meta = {"uid": pod.uid, "resourceVersion": str(pod.version), "annotations": annotations}
@@ -169,6 +169,11 @@ class PodOperations:
         except ApiError:
             if await self.reread(pod):
                 raise
+
+
+def _toleration_for(taint: Term) -> Term:
+    match = {"operator": "Equal", "value": taint["value"]} if taint.get("value") else {"operator": "Exists"}
+    return {"key": taint["key"], **match, "effect": taint["effect"]}
 
 
 def _selector_text(selector: Term) -> str:

@@ -6,12 +6,14 @@ from rich.console import Console
 from drover.control.node_list import sort_naturally
 from drover.model.common.results import Result
 from drover.model.common.text import join_some, percent, pluralise
+from drover.model.defrag.results import DefragResult
 from drover.model.groups.results import ApplyResult, GroupResult
 from drover.model.scaling.results import ScaleResult
 from drover.plan.budgets.circuit_breaker import reset_command
 from drover.plan.views.groups import BudgetView, GroupsView, GroupView
 from starters._output.catalog import show_machine_types
 from starters._output.costs import format_bill, format_hourly_cost, show_cost_breakdown
+from starters._output.defrag import show_defrag_result
 from starters._output.group_lifecycle import show_lifecycle_result
 from starters._output.nodes import defrag_hint, describe_pending, describe_stranded, show_fleet, show_fragmentation
 from starters._output.terminal import age, print_line, show_refusal, show_table, show_warnings
@@ -112,6 +114,8 @@ def show_group_result(result: Result, console: Console) -> None:
     elif isinstance(result, ScaleResult) and result.plan and result.plan.release:
         rows = [(going.machine, going.node.name if going.node else "", going.why) for going in result.plan.release]
         show_table(("TO RELEASE", "NODE", "WHY CHOSEN"), rows, console)
+    elif isinstance(result, DefragResult):
+        show_defrag_result(result, console)
     elif isinstance(result, GroupResult) and 0 < len(result.bought) <= _MACHINES_SHOWN:
         bought = [(machine.id, machine.node, machine.machine_type, machine.zone) for machine in result.bought]
         show_table(("BOUGHT", "NODE", "MACHINE TYPE", "ZONE"), bought, console)

@@ -23,9 +23,9 @@ def change_nodes(name: str, target: NodeSelection, flags: CommonFlags, **options
     run_change(change, target.nodes, target.selector, flags)
 
 
-def change_group(name: str, group: str, flags: CommonFlags, **options: Any) -> NoReturn:
+def change_group(name: str, group: str | None, flags: CommonFlags, **options: Any) -> NoReturn:
     change = find_runbook("group", name).build_change(options, by=current_username(), subject=group)
-    run_change(change, [group], "", flags)
+    run_change(change, ["all" if group is None else group], "", flags)
 
 
 def change_groups(name: str, groups: Sequence[str] | None, flags: CommonFlags, **options: Any) -> NoReturn:

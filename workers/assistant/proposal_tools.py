@@ -26,6 +26,8 @@ _FIELD_DESCRIPTIONS = {
     "force": "Do not drain first. The node's running pods are interrupted.",
     "revision": "From `get_group` or a dry run. If the node or group has changed since, nothing is proposed.",
     "delete_adopted_pool": "Replace the nodes of a pool that Drover did not create, and delete it. Only if asked to.",
+    "free": "End with this many nodes that have no GPU pod. Leave it out to make room for the Pending GPU pods.",
+    "accept_fewer": "If the goal cannot be met in full, meet as much of it as possible.",
     "count": "The total size to reach, not the number of nodes to add or remove.",
 }
 _DRY_RUN = {"type": "boolean", "default": False, "description": "Only return the plan, without asking for approval."}

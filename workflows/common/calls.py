@@ -73,8 +73,8 @@ async def run_abandonable(
     return await _execute(activity, argument, summary, workflow.ActivityCancellationType.TRY_CANCEL, heartbeat)
 
 
-async def run_child(runbook: str, request: Request, workflow_id: str, summary: str) -> None:
-    """Run another runbook and wait for it to end. It is cancelled if this workflow closes first."""
+async def run_child(runbook: str, request: Request, workflow_id: str, summary: str) -> object:
+    """Run another runbook and return its result. It is cancelled if this workflow closes first."""
     try:
         result = await workflow.execute_child_workflow(
             runbook,
@@ -89,6 +89,7 @@ async def run_child(runbook: str, request: Request, workflow_id: str, summary: s
     if cut := [cutover["pod"] for cutover in cutovers if cutover["outcome"] == CutoverOutcome.CUT]:
         pods, total = workflow.memo_value(_CUT_MEMO, ([], 0))
         workflow.upsert_memo({_CUT_MEMO: ([*pods, *cut][:_MAX_CUT_PODS_NAMED], total + len(cut))})
+    return result
 
 
 def warnings_from_children() -> list[str]:

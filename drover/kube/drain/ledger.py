@@ -15,10 +15,14 @@ from drover.model.common.marks import CAPACITY_LEDGER
 from drover.model.nodes.record import Operation
 from drover.plan.recovery.removed_marks import graceful_drains
 
+NO_NODE = "-"  # No node can have this name.
+
 
 class CapacityBooking(BaseModel, frozen=True):
     operation: Operation
     node: str
+    # A defragmentation books `NO_NODE`, which keeps a second one off these groups. An empty list means every group.
+    defragments: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class CapacityLedger:
     async def book(self, snapshot: LedgerSnapshot, booking: CapacityBooking) -> bool:
         """Add the booking, or return False if the ledger has changed since `snapshot`."""
         entries = [*snapshot.bookings, booking] if snapshot.version is None else [booking]
-        data = {entry.operation.key: entry.model_dump_json() for entry in entries}
+        data = {entry.operation.key: entry.model_dump_json(exclude_none=True) for entry in entries}
         body = {"metadata": {"name": CAPACITY_LEDGER}, "data": data}
         return await self._client.compare_and_set(self._collection, body, snapshot.version) is not None
 

@@ -66,9 +66,9 @@ class CutoverMark(OperationMark, frozen=True):
 
 
 class HandoverMark(OperationMark, frozen=True):
-    """Marks a replacement until it is bound."""
+    """Marks a replacement until it is bound, or a Pending pod for which a defragmentation is making room."""
 
-    placeholder_uid: str
+    placeholder_uid: str  # empty for a defragmentation, which keeps the room with a fence alone
     node: str
 
 

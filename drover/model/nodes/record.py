@@ -12,7 +12,7 @@ from drover.model.alerts.state import AlertLog
 from drover.model.assist.evictions import AskedPod
 from drover.model.common.enums import Allow, Policy, Stage
 from drover.model.common.record_base import StoredModel, StoredValue
-from drover.model.common.temporal_names import ASSIST_DRAIN, RELEASE_NODE
+from drover.model.common.temporal_names import ASSIST_DRAIN, DEFRAG_GROUP, RELEASE_NODE
 from drover.model.jobs.job import Outage
 from drover.model.nodes.local_data import WrittenPath
 from drover.model.repair.state import Fault, RepairAttempt
@@ -54,6 +54,10 @@ class Operation(StoredValue, frozen=True):
     @property
     def is_job_move(self) -> bool:
         return self.type == _JOB_MOVE
+
+    @property
+    def is_defrag(self) -> bool:
+        return self.type == DEFRAG_GROUP
 
     @property
     def is_unstarted(self) -> bool:
@@ -245,12 +249,21 @@ class NodeRecord(RecordWithHistory):
     @property
     def vetoes_autoscalers(self) -> bool:
         """Whether other autoscalers must leave the node alone. They would take a drained node to be unneeded."""
-        is_kept = self.protected or (self.claim and not self.claim.is_assist) or self.is_reserved_for_job
+        is_kept = (
+            self.protected
+            or (self.claim and not self.claim.is_assist)
+            or self.is_reserved_for_job
+            or self.is_kept_by_defrag
+        )
         return bool(is_kept) or any(hold.kind is not HoldKind.PAUSE for hold in self.holds)
 
     @property
     def is_reserved_for_job(self) -> bool:
         return any(fence.is_job_move for fence in self.fences)
+
+    @property
+    def is_kept_by_defrag(self) -> bool:
+        return any(fence.is_defrag for fence in self.fences)
 
     def hold(self, kind: HoldKind) -> Hold | None:
         return next((hold for hold in self.holds if hold.kind is kind), None)

@@ -58,7 +58,7 @@ def plan_idle_nodes(fleet: Fleet, all_scopes: Sequence[AutoscalingScope], inputs
         for group in scope.groups.values():
             for node in scope.nodes[group.name]:
                 watched.add(node.name)
-                if node.record.claim or node.unreadable:
+                if node.record.claim or node.record.is_kept_by_defrag or node.unreadable:
                     continue
                 if node.name in surge_nodes or not _is_idle(fleet, scope, group, node, inputs.now):
                     plan.no_longer_idle += [node] if node.record.idle_since else []

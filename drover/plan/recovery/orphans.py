@@ -22,7 +22,8 @@ def operation_using_node(fleet: Fleet, node: str, operation: Operation) -> Opera
     found = fleet.nodes.get(node)
     if found and found.record.claim:
         return None if found.record.claimed_by(operation) else found.record.claim.operation
-    others = list(found.record.fences) if found else []
+    # A defragmentation gives way to a drain, and plans again without the node.
+    others = [fence for fence in found.record.fences if not fence.is_defrag] if found else []
     for pod in fleet.active_pods_on(node):
         if pod.reservation and not ((old := fleet.pods.get(pod.reservation.uid)) and old.live):
             others.append(pod.reservation.operation)

@@ -13,6 +13,7 @@ from drover.model.common.text import pluralise
 from drover.model.jobs.moves import JobMovePhase
 from drover.model.nodes.record import Operation
 from drover.plan.drain.expendable import expendable_pods_on, preemptible_nodes
+from drover.plan.nodes.fences import lasting_fences
 from drover.plan.scheduling import predicates, topology
 from drover.plan.scheduling.device_capacity import DRA_UNREADABLE, allocatable_of, as_placeholder, has_unknown_claims
 from drover.plan.scheduling.device_forecast import DeviceForecast
@@ -151,6 +152,8 @@ class SchedulingSimulator:
             return "excluded by the pod's node selector or affinity"
         if taints := untolerated_taints(pod, persistent_taints(node)):
             return f"taint {taints[0]['key']}"
+        if node.record.fences and untolerated_taints(pod, lasting_fences(node)):
+            return "kept by a defragmentation"
         for volume in self._fleet.volumes_of(pod):
             if not predicates.can_access_volume(node, volume):
                 return f"out of reach of volume {volume.name}"
@@ -234,7 +237,7 @@ class SchedulingSimulator:
                 stands_for = self._fleet.pods.get(pod.reservation.uid) or pod
                 self._arrive(as_placeholder(stands_for), pod.reservation.node, uses_capacity=not pod.node)
         for pod in self._fleet.pending_pods:
-            if pod.handover and not self._fleet.pods.get(pod.handover.placeholder_uid):
+            if pod.handover and (uid := pod.handover.placeholder_uid) and not self._fleet.pods.get(uid):
                 self._arrive(pod, pod.handover.node, uses_capacity=True)
             elif pod.nominated_node:
                 self._arrive(pod, pod.nominated_node, uses_capacity=True)

@@ -20,6 +20,7 @@ _TITLES = {
     "undo": "Undo recall",
     "apply": "Change",
     "request": "Request capacity",
+    "defrag": "Defragment",
     "sweep": "Check all nodes",
     "doctor": "Live trial",
 }
@@ -36,6 +37,7 @@ _GROUP_RULES: dict[str, Callable[[GroupView], bool]] = {
     "hibernate": lambda group: Ability.RESIZE in group.abilities.backends and not group.hibernated_at,
     "wake": lambda group: bool(group.hibernated_at),
     "reboot": lambda group: bool(group.size),
+    "defrag": lambda group: bool(group.size),
     "sweep": lambda group: bool(group.size),
 }
 

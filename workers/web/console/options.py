@@ -16,6 +16,7 @@ from drover.control.runbooks import RunbookEntry
 from drover.model.common.durations import format_duration
 from drover.model.common.enums import Policy
 from drover.model.common.errors import DroverError
+from drover.model.defrag.plan import DOWNTIME
 from drover.model.groups.requests import MAX_ATTACHED_BYTES
 from drover.yaml_files import parse_mapping
 from workers.web.console.forms import Form, FormField
@@ -37,14 +38,15 @@ _LABELS_AND_HINTS = {
     "override": ("Override the checks", "Return the node to production although its checks fail. Needs a reason."),
     "forget": ("Only forget it", "The group's nodes and its pool stay as they are."),
     "delete_adopted_pool": ("Delete the adopted pool", "Drover did not create it, and something else may manage it."),
-    "accept_fewer": ("Accept fewer nodes", "Wake with as many nodes as the cloud can provide."),
+    "accept_fewer": ("Accept fewer", "If not all the nodes or pods can be had, go ahead with as many as can."),
+    "free": ("Nodes to free", "Includes those that are free already. Leave empty to make room for the Pending pods."),
     "skip_recent": ("Skip nodes rebooted within", "For example 2h, to continue a group reboot that stopped."),
     "take_from": ("Take from a running Drover", "The id of its Temporal namespace, which the plan shows."),
     "region": ("Region", "The Lambda region in which to buy or release nodes."),
     "require_approval": ("Wait for approval", "The operation changes nothing until a person approves its plan."),
     "approve_within": ("Approval expires after", "For example 4h. Leave empty to wait without a limit."),
 }
-_BASIC_OPTIONS = ("count", "spec", "comment", "attachments", "auto", "override", "forget", "reason")
+_BASIC_OPTIONS = ("count", "free", "spec", "comment", "attachments", "auto", "override", "forget", "reason")
 _YES_OR_NO = [("", "Use the group's setting"), ("true", "Yes"), ("false", "No")]
 _HIDDEN_OPTIONS = {
     "repair": ("override",),
@@ -130,6 +132,7 @@ def _field(runbook: RunbookEntry, name: str, info: FieldInfo) -> FormField:
         field.values = [info.default.value] if isinstance(info.default, Enum) else []
     elif item and _is_subclass(item, Enum):
         field.kind, field.choices = "ticks", [(member, member) for member in item]
+        field.choices = [(DOWNTIME, DOWNTIME), *field.choices] if runbook.name == "defrag" else field.choices
     elif _is_subclass(item, BaseModel):
         field.kind = "files"
     elif _is_subclass(kind, BaseModel):
