@@ -78,7 +78,7 @@ class DefragActivities(Activities):
                 preview = report.preview_result(defrag.request, plan)
                 if refusal := preview.refusal():
                     raise refusal
-                progress.warnings = [] if plan.is_complete else preview.warnings[: len(plan.unmet)]
+                progress.warnings = report.describe_unmet(plan)
             defrag = defrag.model_copy(update={"progress": progress})
             groups = {"", *(group.name for group in fleet.groups)}
             closed = self._closed_until(defrag, groups)

@@ -55,16 +55,17 @@ def planner_inputs(fleet: Fleet, defrag: DefragInput, drain: PlanInputs) -> Defr
 
 def with_plan(progress: DefragProgress, plan: DefragPlan) -> DefragProgress:
     """Take the newest plan. The first one also sets the goal."""
-    count = len(plan.placements) if plan.goal is Goal.PENDING else min(plan.achieved, plan.wanted)
+    promised = plan.placements if plan.moves else []  # A pod that needs no move is the scheduler's to place.
+    count = len(promised) if plan.goal is Goal.PENDING else min(plan.achieved, plan.wanted)
     goal = progress.goal or DefragGoal(count=count, moves=len(plan.moves), packing=plan.packing)
     newest = {placement.uid: placement for placement in plan.placements}
-    placements = [newest.get(old.uid, old) for old in goal.placements] if progress.goal else plan.placements
+    placements = [newest.get(old.uid, old) for old in goal.placements] if progress.goal else promised
     update = {
         "goal": goal.model_copy(update={"placements": placements}),
         "plan": plan.model_copy(update={"packing": []}),
         "free_nodes": sorted(set(plan.free_nodes) - set(plan.freed_nodes)),
     }
-    return progress.model_copy(update=update, deep=False)
+    return progress.model_copy(update=update)
 
 
 def choose_step(fleet: Fleet, defrag: DefragInput, slots: Mapping[str, int], fenced: Collection[str]) -> Step:

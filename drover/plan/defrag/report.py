@@ -5,10 +5,11 @@ from drover.model.common.errors import Code, DroverError
 from drover.model.common.results import MAX_LISTED_IN_RESULT
 from drover.model.common.text import as_sentence, join_some, pluralise
 from drover.model.defrag.payloads import DefragProgress
-from drover.model.defrag.plan import MAX_PODS_SHOWN, DefragPlan, Goal, NodePacking, PackedPod, PodRole
+from drover.model.defrag.plan import DefragPlan, Goal, NodePacking, PackedPod, PodRole
 from drover.model.defrag.requests import DefragRequest
 from drover.model.defrag.results import DefragResult
 from drover.model.drain.plan import Method, blocked_error
+from drover.plan.defrag.picture import in_few_pieces
 from drover.plan.defrag.recent_moves import replacements_among
 
 
@@ -16,11 +17,15 @@ def preview_result(request: DefragRequest, plan: DefragPlan) -> DefragResult:
     helps = bool(plan.moves or (plan.goal is Goal.EMPTY and plan.free_nodes))
     blocked = not (plan.is_complete or (helps and request.accepts_fewer))
     restarts = sum(move.method in (Method.PLACEHOLDER, Method.JOB) for move in plan.moves)
-    warnings = [] if blocked else [f"{unmet.cause} {unmet.way_out}".strip() for unmet in plan.unmet]
+    warnings = [] if blocked else describe_unmet(plan)
     warnings += [f"{pluralise(restarts, 'pod')} would be down while restarting."] if restarts else []
     message = _describe_plan(request, plan, helps=helps, blocked=blocked)
     result = DefragResult(group=request.subject, message=message, dry_run=True, plan=plan, warnings=warnings)
     return result.model_copy(update={"blocked": blocked, "moves_planned": len(plan.moves)})
+
+
+def describe_unmet(plan: DefragPlan) -> list[str]:
+    return [f"{unmet.cause} {unmet.way_out}".strip() for unmet in plan.unmet]
 
 
 def _describe_plan(request: DefragRequest, plan: DefragPlan, *, helps: bool, blocked: bool) -> str:
@@ -45,8 +50,10 @@ def _describe_plan(request: DefragRequest, plan: DefragPlan, *, helps: bool, blo
 def _nothing_to_do(request: DefragRequest, plan: DefragPlan) -> str:
     if plan.goal is Goal.FREE:
         why = f"{join_some(plan.free_nodes)} {'is' if len(plan.free_nodes) == 1 else 'are'} free already"
+    elif plan.goal is Goal.PENDING:
+        why = "no Pending GPU pod is waiting for room that a move could make"
     else:
-        why = "no GPU pod is waiting for room" if plan.goal is Goal.PENDING else "no node is left to empty"
+        why = "no node is left to empty"
     return f"{_where(request)}, {why}. There is nothing to do."
 
 
@@ -116,8 +123,5 @@ def _packing_now(fleet: Fleet, progress: DefragProgress) -> list[NodePacking]:
         moved = replacements_among(fleet, new, [progress.recent]) if progress.recent else set()
         roles = {**dict.fromkeys(moved, PodRole.MOVES), **dict.fromkeys(helped, PodRole.PENDING)}
         after = [PackedPod(pod=pod.key, gpus=pod.gpus, role=roles.get(pod.uid, PodRole.STAYS)) for pod in pods]
-        if len(after) > MAX_PODS_SHOWN:
-            rest = after[MAX_PODS_SHOWN - 1 :]
-            after[MAX_PODS_SHOWN - 1 :] = [PackedPod(pod=f"{len(rest)} more pods", gpus=sum(pod.gpus for pod in rest))]
-        shown.append(planned.model_copy(update={"after": after}))
+        shown.append(planned.model_copy(update={"after": in_few_pieces(after)}))
     return shown
