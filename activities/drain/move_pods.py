@@ -32,6 +32,7 @@ class MovePodsActivities(Activities):
             if record.has_entry(entry.key):
                 return
             require_claim(node, target.operation)
+            entry.action = "moved" if record.claim and record.claim.only is not None else entry.action
             record.claim = None
             own = [hold for hold in record.holds if hold.operation.key == target.operation.key]
             if any(hold.kind is HoldKind.DRAIN for hold in own):  # this drain's hold replaces an earlier drain's

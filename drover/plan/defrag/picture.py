@@ -24,11 +24,11 @@ def add_packing(fleet: Fleet, plan: DefragPlan) -> None:
         pods.sort(key=lambda pod: (-pod.gpus, pod.key))
         staying = [PackedPod(pod=pod.key, gpus=pod.gpus) for pod in pods if pod.uid not in moved]
         leaving = [PackedPod(pod=pod.key, gpus=pod.gpus, role=PodRole.MOVES) for pod in pods if pod.uid in moved]
-        before, after = _few([*staying, *leaving]), _few([*staying, *arriving[node.name]])
+        before, after = in_few_pieces([*staying, *leaving]), in_few_pieces([*staying, *arriving[node.name]])
         plan.packing.append(NodePacking(node=node.name, gpus=gpus_offered(node), before=before, after=after))
 
 
-def _few(pods: Sequence[PackedPod]) -> list[PackedPod]:
+def in_few_pieces(pods: Sequence[PackedPod]) -> list[PackedPod]:
     """On a crowded node, such as one with MIG, merge the last pods of each role into one piece."""
     if len(pods) <= MAX_PODS_SHOWN:
         return list(pods)
