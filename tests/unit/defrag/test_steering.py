@@ -1,0 +1,168 @@
+"""Tests which moves of a defragmentation run together, and which nodes it fences."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from drover.model.cluster.fleet import Fleet
+from drover.model.defrag.payloads import DefragInput, DefragProgress, DefragTarget
+from drover.model.defrag.plan import DefragMove, DefragPlan, Goal, Placement
+from drover.model.defrag.requests import DefragRequest
+from drover.model.nodes.record import NodeRecord, Operation
+from drover.plan.defrag import recent_moves
+from drover.plan.defrag.next_step import choose_step, planner_inputs, pods_with_room, with_plan
+from drover.plan.defrag.plan import plan_defrag
+from drover.plan.defrag.snapshot import FleetSnapshot
+from drover.plan.defrag.steering import Steering
+from drover.plan.drain.plan_inputs import PlanInputs
+from drover.plan.nodes.fences import fence_taint
+from drover.plan.recovery.orphans import operation_using_node
+from tests.support.fakes.fleet import NOW, OPERATION, blocker_codes, drain_plan, group, node, pod, workload_with_pods
+
+DEFRAG = Operation(type="DefragGroup", workflow_id="defrag", run_id="2")
+MOMENT = datetime.fromtimestamp(NOW, UTC)
+
+
+def fleet_of(layout):
+    """Make a one-pod Deployment for each size. A negative size is a bare pod, which cannot move."""
+    items = [node(name) for name in layout]
+    for name, sizes in layout.items():
+        for n, size in enumerate(sizes):
+            bare = [pod(f"{name}{n}-0", name, -size)]
+            items += bare if size < 0 else workload_with_pods("Deployment", f"{name}{n}", [name], gpus=size)
+    return Fleet(items)
+
+
+def steering(layout, **moves):
+    """`a0="x"` moves the first pod of node `a` to node `x`."""
+    planned = [
+        DefragMove(pod=f"ns/{name}-0", uid=f"{name}-0", workload=name, source=name[0], destination=to, method="label")
+        for name, to in moves.items()
+    ]
+    sources = sorted({move.source for move in planned})
+    return Steering(fleet_of(layout), DefragPlan(goal=Goal.FREE, moves=planned, freed_nodes=sources), sources)
+
+
+def chosen(drains):
+    return sorted(move.workload for drain in drains for move in drain.moves)
+
+
+def test_pods_of_one_shape_move_together_as_far_as_the_budget_allows():
+    steer = steering({"a": [2], "b": [2], "c": [2], "x": [-6], "y": [-6], "z": [-6]}, a0="x", b0="y", c0="z")
+
+    assert [chosen(steer.choose({"": slots})) for slots in (0, 1, 2)] == [[], ["a0"], ["a0", "b0"]]
+
+
+def test_a_small_pod_does_not_move_while_the_only_room_for_a_large_one_is_open():
+    steer = steering({"a": [1], "b": [4], "x": [-7], "y": [-4]}, a0="x", b0="y")
+
+    drains = steer.choose({"": 2})
+
+    assert (chosen(drains), steer.fences(drains, (), ())) == (["a0"], {"a", "b", "y"})
+
+
+def test_one_drain_moves_pods_of_several_sizes_with_the_largest_first():
+    [drain] = steering({"a": [1, 4], "x": [-7], "y": [-4]}, a0="x", a1="y").choose({"": 1})
+
+    assert drain.waves == {"a1-0": 0, "a0-0": 1}
+
+
+def test_only_the_nodes_that_matter_are_fenced_however_large_the_fleet():
+    others = {f"n{n}": [-4] for n in range(500)}
+    steer = steering({"a": [1], "x": [-7], "free": [], **others}, a0="x")
+
+    assert steer.fences(steer.choose({"": 1}), ["n7"], ()) == {"a", "free", "n7"}
+
+
+@pytest.mark.parametrize("scheduler", ["spreads", "random"])
+def test_whichever_open_node_the_scheduler_picks_the_goal_is_met_with_the_planned_moves(scheduler):
+    tried = 0
+    for seed in range(25):
+        rng = random.Random(seed)
+        layout = {name: [] for name in "abcdefg"}
+        for size in rng.choices((1, 1, 2, 2, 3, 4), k=17):
+            if sum(sizes := rng.choice(list(layout.values()))) + size <= 7:
+                sizes.append(size)
+        fleet, progress, moved = fleet_of(layout), DefragProgress(), []
+        request = DefragRequest(free=(56 - sum(map(sum, layout.values()))) // 8, accept_fewer=True)
+        while True:
+            defrag = DefragInput(target=DefragTarget(operation=DEFRAG), request=request, progress=progress)
+            plan = plan_defrag(fleet, planner_inputs(fleet, defrag, PlanInputs(node="", now=NOW)))
+            defrag.progress = progress = with_plan(progress, plan)
+            if not (step := choose_step(fleet, defrag, {"": 3}, ())).drains:
+                break
+            moved += run_step(fleet, step, progress, rng, scheduler)
+        assert len(progress.free_nodes) >= progress.goal.count, seed
+        assert len(set(moved)) == len(moved) <= progress.goal.moves, seed
+        tried += bool(moved)
+    assert tried > 15
+
+
+def run_step(fleet, step, progress, rng, scheduler):
+    """Bind the replacements in any order that the waves allow, while the old pods still run."""
+    queues = [sorted(map(fleet.pods.get, drain.waves), key=lambda old: drain.waves[old.uid]) for drain in step.drains]
+    leaving = [old for queue in queues for old in queue]
+    progress.recent = recent_moves.with_pods_about_to_move(fleet, progress.recent, "key", leaving, MOMENT)
+    closed = step.fences | {drain.node.name for drain in step.drains}
+    while queues := [queue for queue in queues if queue]:
+        old = rng.choice(queues).pop(0)
+        free = {one.name: 8 - sum(other.gpus for other in fleet.active_pods_on(one.name)) for one in fleet.nodes}
+        fitting = [name for name in free if name not in closed and free[name] >= old.gpus]
+        name = max(fitting, key=free.get) if scheduler == "spreads" else rng.choice(fitting)
+        fleet.pods.put(replace(old, name=f"{old.name}-new", uid=f"{old.uid}-new", node=name, created=NOW))
+    for old in leaving:
+        fleet.pods.remove(old.uid)
+    return [old.labels["app"] for old in leaving]
+
+
+def test_the_ranks_of_a_job_are_let_in_only_when_all_have_room():
+    fleet = fleet_of({"a": [], "b": [1], "c": []})
+    waiting = {"rank-0": ("a", "train"), "rank-1": ("b", "train"), "alone": ("c", "")}
+    for name in waiting:
+        fleet.pods.put(pod(name, "", 8))
+    placements = [Placement(pod=name, uid=name, node=at, job=job) for name, (at, job) in waiting.items()]
+    move = DefragMove(pod="ns/b0-0", uid="b0-0", source="b", method="label")
+    progress = with_plan(DefragProgress(), DefragPlan(goal=Goal.PENDING, moves=[move], placements=placements))
+
+    assert [one.pod for one, _ in pods_with_room(fleet, progress)] == ["alone"]
+    fleet.pods.remove("b0-0")
+    assert [one.pod for one, _ in pods_with_room(fleet, progress)] == list(waiting)
+
+
+def test_other_operations_respect_a_fence_but_do_not_wait_for_it():
+    kept = node("kept", record=NodeRecord(fences=[DEFRAG]))
+    fleet = Fleet([kept])
+
+    assert blocker_codes(drain_plan(kept, *workload_with_pods("Deployment", "app"))) == ["NoRoom"]
+    assert (operation_using_node(fleet, "kept", OPERATION), kept.record.vetoes_autoscalers) == (None, True)
+    assert fence_taint(DEFRAG, "kept") != fence_taint(DEFRAG, "other")
+    assert FleetSnapshot(fleet).build(without=DEFRAG).fenced_nodes == []
+    assert fleet.fenced_nodes == [kept]
+
+
+def test_a_replacement_rests_for_an_hour_even_if_its_operation_never_ended():
+    *owners, old = workload_with_pods("Deployment", "app")
+    *others, stranger = workload_with_pods("Deployment", "other", created=NOW + 5)
+    fleet = Fleet([*owners, old, *others, stranger, replace(old, uid="new", created=NOW + 5), owner := group()])
+    owner.status.recent_moves = [record := recent_moves.with_pods_about_to_move(fleet, None, "key", [old], MOMENT)]
+
+    assert [recent_moves.recently_moved(fleet, NOW + age) for age in (10, 3600, 3606)] == [{"new"}, {"new"}, set()]
+    owner.status.recent_moves = [recent_moves.ended(record, MOMENT)]
+    assert recent_moves.recently_moved(fleet, NOW + 10) == set()
+
+
+def test_the_record_of_moves_is_bounded_and_forgets_no_replacement():
+    pods = [pod(f"p{n}", created=NOW + 10 * n) for n in range(300)]
+    fleet, records = Fleet(pods), []
+    for moved in pods:
+        at = datetime.fromtimestamp(moved.created, UTC)
+        record = recent_moves.ended(recent_moves.with_pods_about_to_move(fleet, None, moved.uid, [moved], at), at)
+        records = recent_moves.with_record(records, record, at)
+
+    sizes = Counter(len(record.workloads or ()) for record in records)
+    assert (len(records), max(sizes)) == (recent_moves.MAX_RECORDS, 1)
+    assert len(recent_moves.replacements_among(fleet, pods, records)) == 300
+    assert recent_moves.with_record(records, record, at + timedelta(hours=2)) == [record]
