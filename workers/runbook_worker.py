@@ -19,6 +19,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 
 from activities.alerts.router import AlertActivities
 from activities.assist.record import AssistActivities
+from activities.autoscaling.consolidate import ConsolidationActivities
 from activities.autoscaling.decide import AutoscaleActivities
 from activities.autoscaling.provision import ProvisionActivities
 from activities.budgets.slots import NodeBudgetActivities
@@ -137,7 +138,7 @@ ACTIVITY_CLASSES = (
     *(GroupActivities, ApplyActivities, UpdateInPlaceActivities, RolloutActivities, RollingRebootActivities),
     *(ResizeLockActivities, ScaleActivities, ScaleUpActivities, ScaleToZeroActivities),
     *(GroupLifecycleActivities, DeleteGroupActivities, HibernationActivities, JobSuspensionActivities),
-    *(DefragActivities, AutoscaleActivities, ProvisionActivities),
+    *(DefragActivities, AutoscaleActivities, ConsolidationActivities, ProvisionActivities),
     # Health, alerts and messages
     *(HealthCheckActivities, ReadinessGateActivities, AlertActivities, RemediationActivities, NotificationActivities),
     # An account

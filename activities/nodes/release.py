@@ -33,6 +33,7 @@ from drover.model.groups.status import Group
 from drover.model.nodes.payloads import MachineInput, ReleaseMode
 from drover.model.nodes.record import CloudAction, Intent, MachineRef
 from drover.plan.autoscaling.scopes import autoscaling_owner, why_scale_down_paused
+from drover.plan.consolidation.underused import why_release_is_off
 from drover.plan.groups.abilities import ability_blocker, require_ability
 from drover.plan.groups.permissions import require_kind_allows
 from drover.plan.nodes import preconditions
@@ -153,6 +154,9 @@ def _require_releasable(fleet: Fleet, node: Node, drain: DrainInput) -> None:
         owner = autoscaling_owner(fleet, group)
         if why := why_scale_down_paused(owner, group) if owner else f"Group {group.name} is no longer autoscaled":
             raise Blocker(code=Code.GROUP_BUSY, cause=f"{why}, so {node.name} stays.").to_error()
+        # Consolidation fences the node that it has emptied, so a pending pod cannot claim it by being scheduled there.
+        if owner and node.record.fences and (why := why_release_is_off(fleet, owner, node, time.time())):
+            raise Blocker(code=Code.GROUP_BUSY, cause=f"{why} So {node.name} stays.").to_error()
     if not node.silent and (undrained := fleet.describe_undrained(node.name)):
         cause = f"{node.name} is no longer drained: {join_some(undrained)}."
         raise DroverError(Code.NODE_NOT_EMPTY, cause, "It was not released. Run this again to drain it first.")

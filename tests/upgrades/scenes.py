@@ -360,6 +360,19 @@ async def autoscaling(fleet, _):
 
 
 @scene
+async def consolidation(fleet, take):
+    """A group that consolidates empties an underused node and releases it."""
+    take.while_pending("decide_consolidation")
+    group = await add_cloud_group(fleet, size=2, autoscaling={"consolidate": True, "idleAfter": "2s"})
+    speed_up_clouds(fleet)
+    for number in range(2):
+        await fleet.apply(workloads.deployment(f"llm-{number}"), on=f"gpu-{number}")
+    await fleet.shared_worker()
+    await fleet.until(group.nodes, lambda nodes: len(nodes) == 1)
+    await all_ended(fleet)
+
+
+@scene
 async def waiting(fleet, take):
     """A drain waits for another drain of its node, and a hibernation waits for a job to finish."""
     take.while_pending("await_turn", "await_finishing")

@@ -14,12 +14,11 @@ import structlog
 from activities.common.dependencies import Dependencies
 from drover.model.autoscaling.payloads import ProvisionRequest
 from drover.model.common.errors import DroverError
-from drover.model.common.temporal_names import AUTOSCALE, operation_id
 from drover.plan.autoscaling.pending_pods import needs_capacity
 from drover.plan.autoscaling.scale_up import ScaleUpDecision, plan_provisioning
 from drover.plan.autoscaling.scopes import autoscaling_scopes
-from drover.temporal.starting import start_workflow
 from workers.loops.autoscaler_maintenance import AutoscalerMaintenance
+from workers.loops.consolidation import ConsolidationLoop, start_decision
 
 Value = TypeVar("Value")
 _POLL_SECONDS = 0.1  # How often the pending pods are checked.
@@ -43,7 +42,9 @@ class Autoscaler:
         self._last_requests: list[ProvisionRequest] = []  # A decision was last started for these.
 
     async def run(self) -> None:
-        await asyncio.gather(_repeat(self._poll_pods, _POLL_SECONDS), _repeat(self._maintain, _PLAN_SECONDS))
+        consolidation = ConsolidationLoop(self._deps, lambda: self._decision)
+        tasks = self._maintain, consolidation.follow_operations, consolidation.look_for_work
+        await asyncio.gather(_repeat(self._poll_pods, _POLL_SECONDS), *(_repeat(task, _PLAN_SECONDS) for task in tasks))
 
     async def _poll_pods(self) -> float:
         fleet, now = self._deps.fleet, time.monotonic()
@@ -76,9 +77,7 @@ class Autoscaler:
         elif (not repeated or time.monotonic() >= self._repeat_at) and not await deps.halt.read_cached():
             self._repeat_delay = min(2 * self._repeat_delay, _MAX_REPEAT_SECONDS) if repeated else _PLAN_SECONDS / 2
             self._last_requests, self._repeat_at = decision.requests, time.monotonic() + self._repeat_delay
-            queue = deps.settings.task_queue
-            workflow_id = operation_id(queue, "autoscale", "groups")
-            await start_workflow(deps.temporal, queue, AUTOSCALE, workflow_id, {}, "Decide what to buy", once=False)
+            await start_decision(deps)
 
     async def _maintain(self) -> float:
         if not self._decision:

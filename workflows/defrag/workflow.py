@@ -42,6 +42,7 @@ class DefragGroup(Runbook):
             return await self.preview_or_run(self._request, self._target, self._preview, self._defragment)
 
     async def _defragment(self) -> DefragResult:
+        self.state.packing, self.state.nodes_affected = [], 0
         async with rollback_on_failure(best_effort(self._stop)):
             while True:
                 step = await self._prepare_step()  # 1. Plan, and 2. Fence
@@ -78,7 +79,10 @@ class DefragGroup(Runbook):
 
     async def _preview(self) -> DefragResult:
         self.set_status("Planning")
-        return await run_activity(DefragActivities.preview, self._input, "Plan the moves")
+        result = await run_activity(DefragActivities.preview, self._input, "Plan the moves")
+        if result.plan and not self._request.dry_run:  # The console shows the approver a picture.
+            self.state.packing, self.state.nodes_affected = result.plan.packing, result.plan.nodes_affected
+        return result
 
     async def _prepare_step(self) -> NextStep:
         async def prepare() -> NextStep:

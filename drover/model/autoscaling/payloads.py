@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 from enum import StrEnum
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, Field
 
@@ -16,6 +16,7 @@ from drover.model.groups.spec import GroupSpec
 from drover.model.nodes.record import NodeRef
 
 AUTOSCALER_ACTOR = "the autoscaler"  # The `by` of every operation that the autoscaler starts.
+CONSOLIDATE_FIRST = {"consolidate": True}  # The input of a decision while some group consolidates.
 
 
 class ProvisionItem(BaseModel):
@@ -46,6 +47,14 @@ class ProvisionRequest(Request):
         if any(item.spec for item in self.lots):
             return f"Create a group for GPU pool {first.owner}"
         return f"Buy {pluralise(sum(item.nodes for item in self.lots), 'node')} for group {first.group}"
+
+
+class ConsolidationStart(BaseModel):
+    """A defragmentation that has been recorded, and is to be started."""
+
+    id: str
+    request: dict[str, Any]
+    summary: str
 
 
 class ProvisionInput(GroupInput):

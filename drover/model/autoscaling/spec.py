@@ -28,7 +28,7 @@ class AutoscalingTimes(ManifestModel):
     """The autoscaler's timing. A value that a group leaves out comes from the settings."""
 
     idle_after: Duration | None = None
-    """How long a node must be idle before it is released. Default: 10m."""
+    """How long a node must be idle, or with `consolidate` underused, before it is released. Default: 10m."""
     ready_within: Duration | None = None
     """How long to wait for the cloud, and then for a new machine to be ready before it is released. Default: 30m."""
     retry_after: Duration | None = None

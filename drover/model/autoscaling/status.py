@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from pydantic import Field
+
 from drover.model.clouds.hardware import MachineType
 from drover.model.cluster.devices import Device
 from drover.model.common.record_base import StoredModel
@@ -51,6 +53,32 @@ class Menu(StoredModel):
     read_at: datetime
 
 
+class ConsolidationRecord(StoredModel):
+    """The defragmentation that the autoscaler is running. It is recorded before it starts."""
+
+    id: str  # The id of its workflow.
+    decided_by: Operation
+    group: str
+    summary: str
+    started_at: datetime
+    nodes: list[str] = []  # The underused nodes that it empties and releases.
+    for_pods: list[str] = []  # Otherwise, the UIDs of the Pending pods that it makes room for.
+
+
+class UnderusedNode(StoredModel):
+    since: datetime
+    why: str = ""  # Why the node stays.
+    failed: bool = False  # Its last release failed, so other nodes are tried first.
+
+
+class ConsolidationStatus(StoredModel):
+    running: ConsolidationRecord | None = None
+    waited: list[str] = []  # The UIDs of the latest pods that have waited for a defragmentation. None waits twice.
+    underused: dict[str, UnderusedNode] = {}  # By node name.
+    defrag_back_off: BackOff | None = None
+    release_back_off: BackOff | None = None
+
+
 class AutoscalerStatus(StoredModel):
     purchases: list[ProvisionRecord] = []  # The open node requests.
     back_offs: list[BackOff] = []
@@ -58,3 +86,4 @@ class AutoscalerStatus(StoredModel):
     given_up: list[str] = []  # The machines that never entered service, named as in `ProvisionRecord.machines`.
     futile: dict[str, datetime] = {}  # Until when to ignore each owner whose pods were not bound to an empty node.
     likenesses: dict[str, NodeTemplate] = {}  # The node template of each group.
+    consolidation: ConsolidationStatus = Field(default_factory=ConsolidationStatus)

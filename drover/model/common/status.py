@@ -5,6 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from drover.model.common.enums import Stage
+from drover.model.defrag.plan import NodePacking
 from drover.model.drain.plan import Blocker
 from drover.model.drain.results import DrainResult
 
@@ -22,6 +23,8 @@ class Status(BaseModel):
     blockers: list[Blocker] = []
     changes: list[str] = []  # the changes that an `apply` is making
     to_approve: list[str] = []  # the plan, while the operation waits for `approve` or `deny`
+    packing: list[NodePacking] = []  # the nodes that the defragmentation in `to_approve` would change
+    nodes_affected: int = 0  # of which `packing` lists only the first
     plan_id: str = ""  # identifies the plan in `to_approve`
     approve_by: datetime | None = None  # when the wait for approval expires
     approved: bool = False

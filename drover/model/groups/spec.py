@@ -111,6 +111,8 @@ class Autoscaling(AutoscalingTimes):
     enabled: bool = True
     owner: Annotated[Scaler, any_spelling(Scaler)] = Scaler.DROVER
     """Which autoscaler sizes the group. With `cloud`, Drover only passes the bounds to GKE's or AKS's own."""
+    consolidate: bool = False
+    """Whether to move pods without downtime: to make room before buying a node, and to release underused nodes."""
     node_labels: Labels = {}
     """Labels that pods select by, and that something else adds to a node after it has joined."""
     node_resources: Annotated[dict[LabelKey, Annotated[int, Field(ge=0), Whole]], Field(max_length=20)] = {}
@@ -191,6 +193,10 @@ class GroupSpec(ManifestModel):
         if self.autoscaling:
             return self.autoscaling.owner if self.autoscaling.enabled else None
         return Scaler.DROVER if self.gpu_pool else None
+
+    @property
+    def consolidates(self) -> bool:
+        return bool(self.autoscaling and self.autoscaling.consolidate and self.scaler is Scaler.DROVER)
 
     def options_for(self, cloud: Cloud) -> BaseOptions:
         options: BaseOptions = getattr(self, f"{cloud}_" if iskeyword(cloud) else cloud)

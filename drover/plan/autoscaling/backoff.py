@@ -27,11 +27,15 @@ def record_back_off(
     """Start or extend a back-off. Requests that fail during the same back-off count as one failure."""
     status.back_offs = [back_off for back_off in status.back_offs if now < back_off.until + _FORGOTTEN_AFTER]
     last = find_back_off(status, item.group, item.zone)
-    failures = last.failures + (last.until <= now) if last else 1
-    until = now + first_delay * 2 ** min(failures - 1, _MAX_DOUBLINGS)
-    cause = shorten(f"{failure.code}: {failure.cause}", 300)
-    new = BackOff(group=item.group, zone=item.zone, until=until, failures=failures, cause=cause, job=job, spare=spare)
+    new = next_back_off(last, item.group, failure, first_delay, now)
+    new.zone, new.job, new.spare = item.zone, job, spare
     status.back_offs = [*(back_off for back_off in status.back_offs if back_off is not last), new]
+
+
+def next_back_off(last: BackOff | None, group: str, failure: Blocker, first_delay: timedelta, now: datetime) -> BackOff:
+    failures = last.failures + (last.until <= now) if last and now < last.until + _FORGOTTEN_AFTER else 1
+    until = now + first_delay * 2 ** min(failures - 1, _MAX_DOUBLINGS)
+    return BackOff(group=group, until=until, failures=failures, cause=shorten(f"{failure.code}: {failure.cause}", 300))
 
 
 def clear_expired_back_off(status: AutoscalerStatus, record: ProvisionRecord, now: datetime) -> None:

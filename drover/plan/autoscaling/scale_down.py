@@ -84,11 +84,16 @@ def _is_idle(fleet: Fleet, scope: AutoscalingScope, group: Group, node: Node, no
         return False
     if node.record.protected or node.record.is_reserved_for_job or scopes.is_taken_out_of_service(node):
         return False
-    if any(key in node.keep_marks and key not in node.our_keep_marks for key in SCALE_DOWN_VETOES):
+    if scale_down_veto(node):
         return False
     if scopes.why_autoscaling_paused(scope.owner, group):  # Otherwise a group would lose its nodes as soon as it woke.
         return False
     return node.name not in scope.provisioning_nodes and not scope.is_starting(group, node, now.timestamp())
+
+
+def scale_down_veto(node: Node) -> str:
+    """Return the annotation with which someone else keeps autoscalers from removing the node, if there is one."""
+    return next((key for key in SCALE_DOWN_VETOES if key in node.keep_marks and key not in node.our_keep_marks), "")
 
 
 def _idle_for(fleet: Fleet, node: Node, now: datetime) -> timedelta:

@@ -1,7 +1,7 @@
 """Decides which nodes to provision for the pending pods."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from drover.model.autoscaling.payloads import ProvisionItem, ProvisionRequest
@@ -30,10 +30,15 @@ class ScaleUpDecision:
     requests: list[ProvisionRequest] = field(default_factory=list)
     unschedulable: list[tuple[str, list[Pod]]] = field(default_factory=list)  # Why no group can hold these pods.
     pending_by_node: dict[str, list[Pod]] = field(default_factory=dict)  # The pending pods that fit each node.
+    without_room: list[Pod] = field(default_factory=list)  # The pods that fit no existing or incoming node.
 
 
-def plan_provisioning(fleet: Fleet, scopes: Sequence[AutoscalingScope], now: float) -> ScaleUpDecision:
-    pending = fleet.pending_pods if scopes else []
+def plan_provisioning(
+    fleet: Fleet, scopes: Sequence[AutoscalingScope], now: float, ignoring: Collection[str] = ()
+) -> ScaleUpDecision:
+    """Plan for the pending pods, except those whose UIDs are in `ignoring` or that a defragmentation makes room for."""
+    skipped = {*ignoring, *(uid for scope in scopes for uid in scope.pods_awaiting_defrag(now))}
+    pending = [pod for pod in fleet.pending_pods if pod.uid not in skipped] if scopes else []
     if not any(map(needs_capacity, pending)):
         small = [scope for scope in scopes if scope.size(scope.owner.name) < scope.owner.spec.min_nodes]
         return _Planner(fleet, [scope for scope in small if scope.scaled_by_drover], now).plan([])
@@ -101,9 +106,12 @@ class _Planner:
             if packed.unplaced:
                 self.crowded_out |= any(most_choices.get(name, 0) > len(choices) for name in choices)
                 decision.unschedulable.append((packed.why, packed.unplaced))
+                decision.without_room += packed.unplaced
             new_nodes = Counter(source for source in packed.new_nodes if not source.incoming)
             all_or_none = bool(demand.job) and new_nodes.total() > 1
             for bin, pods in packed.placements:
+                if bin.source and not bin.source.incoming:
+                    decision.without_room += pods
                 if not bin.source:
                     decision.pending_by_node.setdefault(bin.node.name, []).extend(pods)
                 elif not all_or_none:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import cached_property
 
 from drover.model.autoscaling.spec import AutoscalingTimes, ResolvedTimes, Scaler
@@ -15,6 +16,8 @@ from drover.model.groups.status import Group
 from drover.model.nodes.record import HoldKind
 from drover.plan.groups.lifecycle import GroupAction, phase_blocker
 from drover.plan.scaling.scale_up import is_usable
+
+DEFRAG_WITHIN = timedelta(minutes=10)  # After this long, nodes are bought for the pods that a defragmentation is for.
 
 
 def autoscaling_times(owner: Group, defaults: AutoscalingTimes) -> ResolvedTimes:
@@ -79,6 +82,10 @@ class AutoscalingScope:
 
     def open_requests(self, name: str) -> list[ProvisionRecord]:
         return [record for record in self.status.purchases if record.group == name]
+
+    def pods_awaiting_defrag(self, now: float) -> list[str]:
+        running = self.status.consolidation.running
+        return running.for_pods if running and now < (running.started_at + DEFRAG_WITHIN).timestamp() else []
 
     def count_unjoined(self, record: ProvisionRecord) -> int:
         return record.nodes if record.machines is None else sum(key not in self._joined for key in record.machines)

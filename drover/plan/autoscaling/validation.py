@@ -44,6 +44,8 @@ def autoscaling_blockers(spec: GroupSpec, plan: GroupPlan, parent: Group | None)
         yield field_blocker("autoscaling", f"Drover buys and releases nothing for a {what}")
     if spec.scaler is Scaler.CLOUD and plan.provider and not conventions_of(plan.provider).has_autoscaler:
         yield field_blocker("autoscaling.owner: cloud", "only GKE and AKS have an autoscaler of their own")
+    if spec.scaler is Scaler.CLOUD and spec.autoscaling and spec.autoscaling.consolidate:
+        yield field_blocker("autoscaling.consolidate", "it needs Drover's autoscaler, and `owner` is `cloud`")
     if spec.scaler is Scaler.CLOUD and spec.max_nodes == 0:
         yield field_blocker("autoscaling.owner: cloud", "`maxNodes` is 0")
     if plan.pool and plan.pool.machine_types and spec.gpu_limit is not None:

@@ -75,6 +75,7 @@ def test_a_group_takes_the_durations_that_it_omits_from_the_settings(environment
         ({"gpuLimit": 8, "autoscaling": None}, "it limits autoscaling, which is off."),
         ({"autoscaling": {"owner": "cloud"}}, "only GKE and AKS have an autoscaler of their own."),
         ({"autoscaling": {"owner": "cloud"}, "cloud": "gcp"}, ""),
+        ({"autoscaling": {"owner": "cloud", "consolidate": True}, "cloud": "gcp"}, "and `owner` is `cloud`."),
         ({"kind": "managed"}, "for a managed group."),
         ({"nodeSelector": {"a": "b"}}, "for a group by `nodeSelector`."),
         ({"partOf": "nothing", "autoscaling": None}, "there is no GPU pool named nothing."),

@@ -2,6 +2,7 @@
 
 import pytest
 
+from drover.model.autoscaling.payloads import CONSOLIDATE_FIRST
 from tests.support.runbooks.groups import group_plan, machine, scaled_up, sold_out
 from tests.support.runbooks.harness import refusal
 from tests.support.runbooks.nodes import blocker, node_ref
@@ -31,6 +32,29 @@ async def test_the_autoscaler_starts_a_workflow_for_each_node_request_and_does_n
 
     await runbooks.until_called("take_turn", times=2)
     assert {call.info.workflow_id for call in runbooks.calls[1:]} == {request["id"] for request in requests}
+
+
+async def test_a_defragmentation_starts_before_the_purchases_are_decided(runbooks):
+    start = {"id": f"{runbooks.task_queue}-consolidate", "request": {"group": "h100"}, "summary": "Moving 1 pod"}
+    runbooks.answer("decide_consolidation", [start])
+    runbooks.answer("decide_purchases", [])
+    runbooks.answer("find_defrag_scope", refusal("GroupBusy"))
+
+    await runbooks.result("Autoscale", CONSOLIDATE_FIRST)
+
+    await runbooks.until_called("find_defrag_scope")
+    assert runbooks.names()[0] == "decide_consolidation"
+    assert "decide_purchases" in runbooks.names()
+    assert start["id"] in {call.info.workflow_id for call in runbooks.calls}
+
+
+async def test_nodes_are_bought_although_the_decision_on_consolidation_fails(runbooks):
+    runbooks.answer("decide_consolidation", refusal("ClusterUnreachable"))
+    runbooks.answer("decide_purchases", [])
+
+    await runbooks.result("Autoscale", CONSOLIDATE_FIRST)
+
+    assert runbooks.names() == ["decide_consolidation", "decide_purchases"]
 
 
 async def test_the_lock_is_freed_once_the_machines_exist_and_they_are_then_watched_until_ready(runbooks):

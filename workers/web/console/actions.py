@@ -16,6 +16,8 @@ from drover.model.common.errors import Code, DroverError
 from drover.model.common.revisions import group_revision
 from drover.model.common.temporal_names import CHECK_NODE
 from drover.model.common.text import fingerprint
+from drover.model.defrag.plan import DefragPlan
+from drover.model.defrag.results import DefragResult
 from drover.model.drain.plan import Plan
 from drover.model.drain.results import DrainResult
 from drover.model.groups.diff import Difference
@@ -46,6 +48,10 @@ class PlanPreview:
     @property
     def drain(self) -> Plan | None:
         return self.outcome.result.plan if isinstance(self.outcome.result, DrainResult) else None
+
+    @property
+    def defrag(self) -> DefragPlan | None:
+        return self.outcome.result.plan if isinstance(self.outcome.result, DefragResult) else None
 
     @property
     def changes(self) -> list[Difference]:

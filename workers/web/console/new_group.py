@@ -125,6 +125,10 @@ def _spec(form: Form) -> dict[str, Any]:
     spec["availabilityZones"] = form["availabilityZones"].values
     spec["driver"] = form["driver"].value and {"owner": form["driver"].value}
     spec["autoscaling"] = form["autoscale"].values and {"enabled": True}
+    if form["consolidate"].values:
+        if not form["autoscale"].values:
+            form["consolidate"].errors.append("Only an autoscaled group consolidates. Tick Autoscale too.")
+        spec["autoscaling"] = {"consolidate": True}
     spec["taints"] = list(_items(form["taints"]))
     spec["labels"] = {}
     for item in _items(form["labels"]):
@@ -158,6 +162,7 @@ def _initial_form(settings: Settings) -> Form:
         FormField("minNodes", "Minimum nodes", "number", "The group is created at this size.", values=["0"]),
         FormField("maxNodes", "Maximum nodes", "number", values=["10"]),
         FormField("autoscale", "Autoscale", "tick", "Buy nodes for pending pods, and release idle nodes."),
+        FormField("consolidate", "Consolidate", "tick", "Move pods without downtime, so that fewer nodes are needed."),
         FormField("availabilityZones", "Zones", "ticks", "If none is ticked, the cluster's zones are used."),
         FormField("reason", "Reason", hint="Kept in the history, with your name."),
         FormField("region", "Region", hint="Leave empty for the account's region.", advanced=True),

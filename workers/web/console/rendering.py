@@ -21,6 +21,7 @@ from drover.control.operations import OperationView
 from drover.model.common.durations import format_age
 from drover.model.common.text import dollars, fingerprint, join_some, percent, printable
 from drover.model.cutover.results import CutoverResult
+from drover.model.defrag.results import DefragResult
 from workers.web.auth import STATIC
 from workers.web.console import available_actions, badges
 from workers.web.dependencies import WebDependencies
@@ -120,4 +121,4 @@ _templates.globals |= {"url": page_url, "asset": _asset_address}
 _templates.globals |= {"badges": badges, "actions": available_actions, "Condition": Condition}
 _templates.filters |= {"prose": _prose, "plain": _plain, "some": join_some, "pairs": _pairs, "ago": _ago, "time": _time}
 _templates.filters |= {"number": "{:,}".format, "percent": percent, "dollars": dollars}
-_templates.filters |= {"as_cutover": CutoverResult.model_validate}
+_templates.filters |= {"as_cutover": CutoverResult.model_validate, "as_defrag": DefragResult.model_validate}

@@ -1,0 +1,51 @@
+"""Decides whether moving pods would save the purchase of a node, or place pods for which none can be bought."""
+
+from collections.abc import Sequence
+
+from drover.model.cluster.fleet import Fleet
+from drover.model.common.text import join_some, pluralise
+from drover.plan.autoscaling.scale_up import ScaleUpDecision, plan_provisioning
+from drover.plan.autoscaling.scopes import AutoscalingScope
+from drover.plan.consolidation.limits import ConsolidationStep, ScopeLimits
+from drover.plan.consolidation.records import MAX_WAITING_PODS
+from drover.plan.defrag.inputs import DefragInputs
+from drover.plan.defrag.plan import plan_defrag
+from drover.plan.drain.plan_inputs import PlanInputs
+from drover.plan.views.fragmentation import stranded_gpus
+
+_MAX_MOVES = 20  # More would take longer than buying the nodes.
+
+
+def choose_defragmentation(
+    fleet: Fleet, scopes: Sequence[AutoscalingScope], limits: ScopeLimits, purchases: ScaleUpDecision
+) -> ConsolidationStep | None:
+    """Return a defragmentation that can start at once. A pod waits for only one, so it cannot be starved."""
+    scope, status, now = limits.scope, limits.status, limits.now
+    if status.defrag_back_off and status.defrag_back_off.until > now:
+        return None
+    tried = {uid for other in scopes for uid in other.status.consolidation.waited}
+    waiting = [pod for pod in purchases.without_room if pod.gpus and pod.uid not in tried][:MAX_WAITING_PODS]
+    for group in scope.groups.values() if waiting else ():
+        stranded = sum(stranded_gpus(fleet, node) or 0 for node in scope.nodes[group.name])
+        if stranded < min(pod.gpus for pod in waiting) or limits.why_not_now(group):
+            continue
+        inputs = DefragInputs(
+            groups=[group.name],
+            pending=[pod.uid for pod in waiting],
+            pinned=limits.recently_moved,
+            max_moves=_MAX_MOVES,
+            drain=PlanInputs(node="", now=now.timestamp()),
+        )
+        plan = plan_defrag(fleet, inputs)
+        placed = [placement.uid for placement in plan.placements]
+        if plan.moves and _shortage(plan_provisioning(fleet, scopes, now.timestamp(), placed)) < _shortage(purchases):
+            names = join_some([placement.pod for placement in plan.placements], 3)
+            summary = f"Moving {pluralise(len(plan.moves), 'pod')} to make room for {names}"
+            return ConsolidationStep(scope.owner, group, summary, for_pods=placed)
+    return None
+
+
+def _shortage(decision: ScaleUpDecision) -> tuple[int, int]:
+    """Count the pods for which no node can be bought, and the nodes to buy."""
+    nodes = sum(item.nodes for request in decision.requests for item in request.lots)
+    return sum(len(pods) for _, pods in decision.unschedulable), nodes
