@@ -46,7 +46,7 @@ def filled(form, **typed):
 def test_no_runbook_offers_its_subject_or_an_internal_field_as_an_option(book):
     subjects = {"node", "group", "groups", "all", "account"}
     internal = {"by", "dry_run", "automatic", "alongside", "adopt_only", "down_to", "run", "idle_only", "but_for"}
-    internal |= {"trial"}
+    internal |= {"trial", "pending", "empty", "at_most", "closed"}
     assert set(book.options) == book.request.model_fields.keys() - subjects - internal
 
 
