@@ -9,6 +9,7 @@ from hashlib import sha256
 import aiohttp
 import pytest
 
+from drover.kube.eviction_webhook.configuration import CONFIGURATION_PATH, probe
 from drover.lab.clouds.models import LedgerAction
 from drover.lab.kube.cluster import LabCluster
 from drover.lab.manifests import workloads
@@ -17,7 +18,7 @@ from drover.lab.real import images, model_server
 from drover.lab.runtime.running import LabOptions, running_lab
 from drover.servers.process import log_tail
 from tests.support.alerts import attempted_remedies
-from tests.support.operations import methods, start_drain
+from tests.support.operations import methods, start, start_drain
 from tests.support.processes.agents import agent_auth_headers
 from tests.support.real_fleet import RealFleet
 from tests.support.servers.temporal_auth_proxy import SERVER_NAME, temporal_auth_proxy
@@ -79,10 +80,12 @@ async def test_the_charts_containers_repair_a_node_and_drain_their_own_and_lose_
         await install_behind(gate, fleet, tmp_path / "values.json")
         await the_image_has_the_present_source(fleet)
         await the_containers_are_confined(fleet)
-        await the_notes_commands_work(fleet)
+        await the_notes_token_and_address_work(fleet)
         await an_xid_48_ends_in_a_reset_with_the_exporter_paused(fleet)
         await an_xid_79_ends_in_a_reboot_and_production(fleet)
+        await the_doctor_finds_all_well(fleet)
         await the_workers_drain_their_own_node(fleet)
+        await kubectl_drain_is_assisted_through_the_charts_service(fleet)
         await fleet.until_clean()
 
 
@@ -103,9 +106,8 @@ async def install_behind(gate, fleet, values_file):
         "tls": {"serverName": SERVER_NAME, "caSecret": "temporal", "clientSecret": "client"},
     }
     # With no sweep, only the agent's report to the server can start a repair.
-    values_file.write_text(
-        json.dumps({"temporal": temporal, "tokensSecret": "", "settings": {"health": {"sweep": False}}})
-    )
+    values = {"temporal": temporal, "tokensSecret": "", "settings": {"health": {"sweep": False}}, "assistDrains": True}
+    values_file.write_text(json.dumps(values))
     await install_chart(fleet.lab, [values_file])
     for component in ("worker", "server", "agent"):
         assert sorted(pod.node for pod in await fleet.own_pods(component) if pod.ready) == [FIRST, SECOND]
@@ -161,10 +163,7 @@ print(api.getresponse().read().decode())
 """
 
 
-async def the_notes_commands_work(fleet):
-    findings = (await fleet.inside("worker", "drover", "doctor")).stdout.splitlines()
-    assert {line.split()[0] for line in findings if not line.startswith(" ")} == {"ok"}, findings
-
+async def the_notes_token_and_address_work(fleet):
     async def status_of(path, token, *options):
         url = f"http://drover-server.{DROVER_NAMESPACE}.svc.cluster.local:9420{path}"
         asking = ("curl", "-so/dev/null", "-w%{http_code}", "-H", f"Authorization: Bearer {token}", *options, url)
@@ -240,6 +239,15 @@ async def an_xid_79_ends_in_a_reboot_and_production(fleet):
     )
 
 
+async def the_doctor_finds_all_well(fleet):
+    """This comes late, because a kubelet takes a minute or more to give a server the Secret that a worker has filled."""
+    configuration = await fleet.kube.get(CONFIGURATION_PATH)
+    await fleet.until(lambda: probe(fleet.kube, configuration), timeout=PATIENCE)
+    findings = (await fleet.inside("worker", "drover", "doctor")).stdout.splitlines()
+    assert {line.split()[0] for line in findings if not line.startswith(" ")} == {"ok"}, findings
+    assert any("The webhook answers the API server" in line for line in findings), findings
+
+
 async def the_workers_drain_their_own_node(fleet):
     """The repair has moved both workers to one node, so no worker elsewhere can do this for them."""
     old_workers = await fleet.own_pods("worker")
@@ -263,3 +271,13 @@ async def the_workers_drain_their_own_node(fleet):
     first_host, *_, last_host = filter(None, hosts)
     assert first_host in [pod.name for pod in old_workers]
     assert last_host in [pod.name for pod in await fleet.own_pods("worker")]
+
+
+async def kubectl_drain_is_assisted_through_the_charts_service(fleet):
+    """Without the webhook, the budget of the only replica would block this drain for ever."""
+    await (await start(fleet, "ResumeNode", SECOND)).result()
+    async with losing_no_request(fleet):
+        drained = await fleet.kubectl("drain", FIRST, "--pod-selector=app=llm")
+    assert 'admission webhook "evictions.gpu-drover.io" denied the request: Drover is moving' in drained.stderr
+    assert (await fleet.pod("llm")).node == SECOND
+    await fleet.cordon(FIRST, cordoned=False)
