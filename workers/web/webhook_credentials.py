@@ -50,7 +50,7 @@ class WebhookCredentials:
             return None
 
         context = self._new_context()
-        context.sni_callback = choose  # type: ignore[assignment]
+        context.sni_callback = choose
         return context
 
     async def keep_current(self) -> None:

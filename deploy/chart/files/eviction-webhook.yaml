@@ -16,7 +16,7 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, "OWN_NAMESPACE"]}
-        - {key: gpu-drover.io/assist-drains, operator: NotIn, values: ["off", "false"]}
+        - {key: gpu-drover.io/assist-drains, operator: NotIn, values: ["off", "Off", "OFF", "false", "False", "FALSE"]}
     matchConditions:
       # No pod can have the name of the probe, by which a worker learns whether the webhook answers.
       - name: not-by-drover

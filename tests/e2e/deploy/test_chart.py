@@ -164,7 +164,16 @@ async def its_workers_renew_the_webhooks_certificate(fleet, release):
         renewed = await renew(due + TRUST_DELAY)
         assert (renewed[0]["tls.crt"], *renewed[1:]) == (staged["next.crt"], trusted, path)
         assert renewed[0].keys() == {"secret", "tls.crt", "tls.key", "previous.crt"}
-    return renewed
+
+        configuration = await fleet.kube.get(CONFIGURATION_PATH)
+        await fleet.annotate(configuration, injector := "cert-manager.io/inject-ca-from", "any")
+        assert await renew(due) == ({"secret": first["secret"]}, trusted, path)
+        await fleet.annotate(configuration, injector, None)
+
+        await fleet.kubectl("patch", "secret", EVICTION_WEBHOOK, "--type=merge", '--patch={"data": null}')
+        replaced, trusted, new_path = await renew(now)
+        assert (trusted, new_path != path) == (replaced["tls.crt"], True)
+    return replaced, trusted, new_path
 
 
 async def its_accounts_can_do_no_more(fleet, release):
