@@ -28,8 +28,8 @@ def cheapest_first(
     `queue` is a heap of ranks that start with a bound and end with an alternative. `attempt(alternative, bound)`
     returns a layout, or else the next bound at which the alternative is worth another attempt.
     """
-    while queue and queue[0][0] < IMPOSSIBLE and effort.spent < min(until, effort.limit):
-        effort.spent += 2
+    while queue and queue[0][0] < IMPOSSIBLE and not effort.has_reached(until):
+        effort.spent += 4
         rank = heappop(queue)
         outcome = attempt(rank[-1], rank[0])
         if isinstance(outcome, Layout):

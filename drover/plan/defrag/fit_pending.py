@@ -71,7 +71,7 @@ def fit_pending(start: Layout, demands: Sequence[Demand], max_placements: int) -
         share = max(_LEAST_EFFORT * len(shapes), effort.left * 8 // (len(demands) - number + 15))
         until = effort.spent + share
         grown = placer.place_all(layout, demand.items, until)
-        cut_short |= grown is None and effort.spent >= min(until, effort.limit)
+        cut_short |= grown is None and effort.has_reached(until)
         if grown is None and (placed or demand.job or len(demands) == 1):
             grown = _place_at_once(start, [*placed, *demand.items], layout, IMPOSSIBLE, share)
         if grown and (len(grown.moves) > start.problem.inputs.max_moves or len(grown.placements) > max_placements):
@@ -89,12 +89,14 @@ class _Placer:
 
     def __init__(self) -> None:
         self._bounds: defaultdict[Hashable, dict[Hashable, int]] = defaultdict(dict)
+        self._too_small: defaultdict[int, set[int]] = defaultdict(set)  # by GPUs, the nodes that cannot free so many
 
     def place_all(self, layout: Layout, items: Sequence[Item], until: int) -> Layout | None:
         for item in items:
             if not (grown := self._place(layout, item, until)):
-                for placed in items[: items.index(item) + 1] if item is not items[0] else ():
-                    self._bounds.pop(placed.shape, None)  # They were learnt with pods in place that now are not.
+                if item is not items[0]:  # These were learnt with pods in place that now are not.
+                    self._bounds.clear()
+                    self._too_small.clear()
                 return None
             layout = grown
         return layout
@@ -102,16 +104,23 @@ class _Placer:
     def _place(self, layout: Layout, item: Item, until: int) -> Layout | None:
         if direct := Search(layout, cheapest.EFFORT_FOR_ONE_NODE).place([item], 0):
             return direct
-        bounds = self._bounds[item.shape]
+        bounds, too_small = self._bounds[item.shape], self._too_small[gpus := item.need[0]]
 
         def attempt(node: int, bound: int) -> Layout | int:
+            if not layout.problem.suits(item, node):
+                return IMPOSSIBLE
+            if layout.room[node][0] + sum(bundle.need[0] for bundle in layout.bundles(node)) < gpus:
+                too_small.add(node)
+                return IMPOSSIBLE
             if bounds.get(key := (node, layout.room[node]), 0) <= bound:
                 if isinstance(outcome := _place_on(layout, item, node, bound), Layout):
                     return outcome
                 bounds[key] = outcome
             return bounds[key]
 
-        return cheapest_first(list(layout.by_effort(item.need[0])), attempt, layout.problem.effort, until)
+        queue = [rank for rank in layout.by_effort(gpus) if rank[-1] not in too_small]
+        layout.problem.effort.spent += len(layout.room) // 16
+        return cheapest_first(queue, attempt, layout.problem.effort, until)
 
 
 def _place_on(layout: Layout, item: Item, node: int, bound: int) -> Layout | int:

@@ -82,7 +82,7 @@ class _Planner:
 
         while len(layout.freed) < self._wanted and (grown := cheapest_first(queue, attempt, self._effort, until)):
             layout = grown
-        self._cut_short |= self._effort.spent >= until
+        self._cut_short |= self._effort.has_reached(until)
         return layout
 
     def _at_once(self, count: int, known: Layout, below: int) -> Layout | None:

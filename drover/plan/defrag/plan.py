@@ -1,12 +1,15 @@
 """Plans a defragmentation: the fewest moves after which the Pending GPU pods fit, or whole nodes are free."""
 
+from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from drover.model.cluster.fleet import Fleet
+from drover.model.cluster.objects import Pod
 from drover.model.defrag.plan import DOWNTIME, MAX_PLACEMENTS, DefragMove, DefragPlan, Goal, Permission, Placement
 from drover.model.drain.plan import Method
 from drover.plan.defrag import unmet
-from drover.plan.defrag.fit_pending import fit_pending, pending_demands
+from drover.plan.defrag.cheapest import Outcome
+from drover.plan.defrag.fit_pending import Demand, fit_pending, pending_demands
 from drover.plan.defrag.free_nodes import free_nodes, pods_in_the_way, why_not_freeable
 from drover.plan.defrag.inputs import DefragInputs
 from drover.plan.defrag.layout import Layout
@@ -31,13 +34,12 @@ def _plan_for_pending(problem: Problem) -> DefragPlan:
         promised = {placement.uid for placement in previous.placements}
         demands.sort(key=lambda demand: demand.items[0].pod.uid not in promised)
     start = Layout(problem, problem.numbers_of(problem.inputs.closed), avoided=favoured, favoured=favoured)
-    outcome = fit_pending(start, demands, MAX_PLACEMENTS)
-    layout = tidied(start, outcome.layout, set())
-    if previous and (kept := resumed(start, previous, {item.pod.uid: item for one in demands for item in one.items})):
-        placed = {item for item, _ in kept.placements}
-        is_whole = all(placed.issuperset(one.items) or placed.isdisjoint(one.items) for one in demands)
-        if is_whole and (-len(placed), kept.cost) <= (-len(layout.placements), layout.cost):
-            layout = tidied(start, kept, set())
+    kept = _resumed_for_pending(start, demands)
+    if kept and len(kept.placements) == sum(len(demand.items) for demand in demands):
+        outcome = Outcome(kept)
+    else:
+        outcome = fit_pending(start, demands, MAX_PLACEMENTS)
+    layout = tidied(start, _better(kept, outcome.layout), set())
     nodes = dict(layout.placements)
     plan = DefragPlan(goal=Goal.PENDING, moves=_moves(layout), wanted=sum(len(demand.items) for demand in demands))
     plan.placements = [
@@ -69,14 +71,9 @@ def _plan_for_nodes(problem: Problem) -> DefragPlan:
     closed = [*problem.numbers_of(inputs.closed), *(node for node in in_the_way if not in_the_way[node])]
     avoided = favoured | set(candidates if inputs.goal is Goal.EMPTY else candidates[:missing])
     start = Layout(problem, closed, avoided, favoured)
-    outcome = free_nodes(start, candidates, missing, favoured)
-    layout = outcome.layout
-    if inputs.previous and (kept := resumed(start, inputs.previous, {})):
-        kept.freed = [node for node in kept.freed if node in candidates]
-        gone = {item.pod.uid for item in kept.left}
-        is_whole = all(pod.uid in gone for node in kept.freed for pod in in_the_way[node])
-        if is_whole and (-min(len(kept.freed), missing), kept.cost) <= (-len(layout.freed), layout.cost):
-            layout = kept
+    kept = _resumed_for_nodes(start, {node: in_the_way[node] for node in candidates}, missing)
+    outcome = Outcome(kept) if kept and len(kept.freed) == missing else free_nodes(start, candidates, missing, favoured)
+    layout = _better(kept, outcome.layout)
     layout = tidied(start, layout, {pod.uid for node in layout.freed for pod in in_the_way[node]})
     plan = DefragPlan(goal=inputs.goal, moves=_moves(layout), wanted=wanted)
     plan.freed_nodes = sorted(problem.nodes[node].name for node in layout.freed)
@@ -86,6 +83,28 @@ def _plan_for_nodes(problem: Problem) -> DefragPlan:
         causes = unmet.why_not_freed(layout, candidates, plan.achieved, wanted)
         plan.unmet = unmet.first_few(chain([unmet.CUT_SHORT] if outcome.cut_short else [], causes))
     return plan
+
+
+def _resumed_for_pending(start: Layout, demands: Sequence[Demand]) -> Layout | None:
+    if not (previous := start.problem.inputs.previous):
+        return None
+    promised = {placement.uid: placement.node for placement in previous.placements}
+    whole = (demand for demand in demands if all(item.pod.uid in promised for item in demand.items))
+    return resumed(start, previous, {item: promised[item.pod.uid] for demand in whole for item in demand.items}, [])
+
+
+def _resumed_for_nodes(start: Layout, in_the_way: Mapping[int, list[Pod]], missing: int) -> Layout | None:
+    if not (previous := start.problem.inputs.previous):
+        return None
+    moving = {move.uid for move in previous.moves}
+    unfinished = (node for node in start.problem.numbers_of(previous.freed_nodes) if node in in_the_way)
+    freed = [node for node in unfinished if all(pod.uid in moving for pod in in_the_way[node])]
+    return resumed(start, previous, {}, freed) if 0 < len(freed) <= missing else None
+
+
+def _better(kept: Layout | None, found: Layout) -> Layout:
+    """Keep to the earlier plan unless the new one achieves more, or as much with fewer moves."""
+    return min(filter(None, (kept, found)), key=lambda one: (-len(one.placements) - len(one.freed), one.cost))
 
 
 def _earlier_targets(problem: Problem) -> set[int]:

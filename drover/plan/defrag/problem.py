@@ -44,6 +44,9 @@ class Effort:
     def left(self) -> int:
         return self.limit - self.spent
 
+    def has_reached(self, mark: int) -> bool:
+        return self.spent >= min(mark, self.limit)
+
 
 @dataclass(eq=False)
 class Item:
@@ -109,6 +112,7 @@ class Problem:
         self._verdicts: dict[int, dict[str, Verdict]] = {}
         self._bundles: dict[int, list[Bundle]] = {}
         self._kinds: dict[str, int] = {}
+        self._related: dict[str, int] = {}  # by owner
         self._suits: dict[tuple[int, int], bool] = {}
 
     def _read_node(self, number: int, node: Node) -> Vector:
@@ -174,10 +178,11 @@ class Problem:
         volumes = [(volume.zones, volume.node_affinity) for volume in self.fleet.volumes_of(pod)]
         placement = repr((needs.node_selector, needs.node_affinity, needs.tolerations, volumes))
         kind = self._kinds.setdefault(placement, len(self._kinds))
-        related = len(self.fleet.topology_related_pods(pod)) + len(pod_rules(pod))
+        if (related := self._related.get(owner := owner_or_pod_uid(pod))) is None:
+            related = self._related[owner] = len(self.fleet.topology_related_pods(pod)) + len(pod_rules(pod))
         uses_devices = needs_devices(self.fleet, pod)
         is_special = related or uses_devices or needs.host_ports or needs.volume_claims
-        shape = need, kind, owner_or_pod_uid(pod) if is_special else "", verdict and verdict.move.method
+        shape = need, kind, owner if is_special else "", verdict and verdict.move.method
         return Item(pod, need, source, kind, shape, related, uses_devices, verdict)
 
     def suits(self, item: Item, node: int) -> bool:
@@ -191,7 +196,7 @@ class Problem:
         """Judge the node's pods. That takes long enough to be left until the search considers the node."""
         if node not in self._verdicts:
             self._verdicts[node] = self._mobility.judge(self.nodes[node].name)
-            self.effort.spent += _JUDGING_A_POD * len(self._verdicts[node])
+            self.effort.limit -= _JUDGING_A_POD * len(self._verdicts[node])  # It is not part of any one search's share.
         return self._verdicts[node]
 
     def bundles(self, node: int) -> list[Bundle]:

@@ -21,7 +21,7 @@ class Search:
 
     def __init__(self, layout: Layout, effort: int) -> None:
         self._layout, self._problem, self._effort = layout, layout.problem, layout.problem.effort
-        self._stop_at = min(self._effort.spent + effort, self._effort.limit)
+        self._stop_at = self._effort.spent + effort
         self._refused: set[Assignment] = set()
         self._freed: Collection[int] = ()
         self._room: dict[int, Vector] = {}  # of the nodes that this search has changed, once every move is done
@@ -32,7 +32,7 @@ class Search:
 
     @property
     def gave_up(self) -> bool:
-        return self._effort.spent > self._stop_at
+        return self._effort.has_reached(self._stop_at)
 
     def place(self, items: Sequence[Item], slack: int) -> Layout | None:
         """Make room for Pending pods, on any nodes."""

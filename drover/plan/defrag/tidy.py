@@ -27,7 +27,7 @@ def tidied(start: Layout, layout: Layout, required: set[str]) -> Layout:
     return outcome if isinstance(outcome, Layout) else layout
 
 
-def resumed(start: Layout, previous: DefragPlan, pending: dict[str, Item]) -> Layout | None:
+def resumed(start: Layout, previous: DefragPlan, promised: dict[Item, str], freed: list[int]) -> Layout | None:
     """Return the layout after the moves of `previous` that are still to do, if they can all be done as planned."""
     problem, moves = start.problem, list[Assignment]()
     for move in previous.moves:
@@ -39,10 +39,10 @@ def resumed(start: Layout, previous: DefragPlan, pending: dict[str, Item]) -> La
         if item is None or (node == NOWHERE) != item.is_evicted or node in start.closed:
             return None
         moves.append((item, node))
-    waiting = [placement for placement in previous.placements if placement.uid in pending]
-    placements = [(pending[one.uid], problem.index.get(one.node, NOWHERE)) for one in waiting]
-    freed = [problem.index[name] for name in previous.freed_nodes if name in problem.index]
-    if any(node == NOWHERE for _, node in placements) or (ordered := _in_order(start, moves)) is None:
+    placements = [(item, problem.index.get(name, NOWHERE)) for item, name in promised.items()]
+    if len(moves) > problem.inputs.max_moves or any(node == NOWHERE for _, node in placements):
+        return None
+    if (ordered := _in_order(start, moves)) is None:
         return None
     outcome = start.after(Change(ordered, placements, freed))
     return outcome if isinstance(outcome, Layout) else None
