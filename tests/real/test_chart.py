@@ -240,7 +240,7 @@ async def an_xid_79_ends_in_a_reboot_and_production(fleet):
 
 
 async def the_doctor_finds_all_well(fleet):
-    """This comes late, because a kubelet takes a minute or more to give a server the Secret that a worker has filled."""
+    """This comes late, because a kubelet can take a minute to give a server the Secret that a worker has filled."""
     configuration = await fleet.kube.get(CONFIGURATION_PATH)
     await fleet.until(lambda: probe(fleet.kube, configuration), timeout=PATIENCE)
     findings = (await fleet.inside("worker", "drover", "doctor")).stdout.splitlines()
