@@ -31,7 +31,14 @@ from drover.model.groups.status import Group, GroupRef, GroupStatus
 from drover.model.nodes.record import Entry
 from drover.plan.budgets.slots import require_not_forbidden
 from drover.plan.defrag import recent_moves, report
-from drover.plan.defrag.next_step import Step, choose_step, pods_with_room, waiting_pods, with_plan
+from drover.plan.defrag.next_step import (
+    Step,
+    choose_step,
+    count_unreported_moves,
+    pods_with_room,
+    waiting_pods,
+    with_plan,
+)
 from drover.plan.groups.lifecycle import GroupAction, require_phase_allows, with_child_groups
 from drover.plan.groups.permissions import require_kind_allows
 
@@ -118,14 +125,14 @@ class DefragActivities(Activities):
         return progress
 
     @activity.defn(name="end_defrag")
-    async def end(self, end: EndDefragInput) -> DefragResult | None:
+    async def end(self, end: EndDefragInput) -> DefragResult:
         """Observe the outcome while the fences still keep it, and then remove every mark."""
         deps, progress = self._deps, end.progress
         with limit_retries(after=deps.settings.give_up_after):
             await self._catch_up(end)
-            result = report.observe(deps.fleet, end.request, progress) if progress.goal else None
+            result = report.observe(deps.fleet, end.request, progress)
             await DefragMarks(deps, end.target).remove_all()
-            if result and progress.recent:
+            if progress.recent:
                 action = "defragmented" if result.goal_met and not end.stopped_by else "defrag-stopped"
                 entry = end.target.history_entry("ended", action, f"{result.message} {end.stopped_by}".strip(), now())
                 record = recent_moves.ended(progress.recent, now())
@@ -137,6 +144,7 @@ class DefragActivities(Activities):
         self._deps.cache.require_current()
         await asyncio.gather(*map(self._deps.cache.refresh_pods_on, defrag.progress.changed_nodes))
         await DefragMarks(self._deps, defrag.target).read_nodes(defrag.progress.fenced)
+        count_unreported_moves(self._deps.fleet, defrag.progress)
 
     def _closed_until(self, defrag: DefragInput, groups: set[str]) -> dict[str, datetime]:
         """Return when the next maintenance window opens, for each of the groups that has none open now."""

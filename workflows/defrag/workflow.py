@@ -5,9 +5,9 @@ from typing import Any
 from temporalio import workflow
 
 from activities.defrag.steps import DefragActivities
+from drover.model.common.enums import Allow
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.requests import as_note
-from drover.model.common.results import MAX_LISTED_IN_RESULT
 from drover.model.common.temporal_names import DEFRAG_GROUP, DEFRAG_NODE, RELEASE_NODE
 from drover.model.common.text import pluralise, shorten
 from drover.model.defrag import payloads
@@ -58,7 +58,6 @@ class DefragGroup(Runbook):
                     approved = self._request.as_approved(self._target.by)
                     workflow.continue_as_new(args=[approved, self._progress], memo=workflow.memo())
         result = await self._end()  # 5. Report
-        assert result
         if not result.goal_met:
             raise missed_goal_error(result, self._progress)
         return result
@@ -104,6 +103,7 @@ class DefragGroup(Runbook):
         )
         self.set_status(doing, [f"{node.name} ({self._child_id(node, step)})" for node in nodes[:_MAX_LINES]])
         progress.changed_nodes = [node.name for node in nodes]
+        progress.unreported = [move for drain in step.drains for move in drain.moves]
         moving = [self._move(drain, step) for drain in step.drains]
         if failures := await gather_failures([*moving, *(self._release(release, step) for release in step.releases)]):
             raise failures[0]
@@ -114,7 +114,7 @@ class DefragGroup(Runbook):
         child = DefragNodeRequest(
             waves=drain.waves,
             may_restart=[move.uid for move in restarting],
-            allow=drain_permissions(request.allow),
+            allow=[permission for permission in drain_permissions(request.allow) if permission is not Allow.NO_ROOM],
             alongside=[other.node.name for other in step.drains],
             **self._common_fields(drain.node),
         )
@@ -130,11 +130,11 @@ class DefragGroup(Runbook):
             self._note_setback(f"The pods of {drain.node.name} did not all move.", error)
             return
         result = DrainResult.model_validate(answer)
+        progress.unreported = [move for move in progress.unreported if move.uid not in planned]
         for move in result.moved:
             if move.will_stop and move.uid in planned:
                 actual = {"destination": move.destination or "", "method": move.method}
-                progress.moved = [*progress.moved, planned[move.uid].model_copy(update=actual)][:MAX_LISTED_IN_RESULT]
-                progress.moves_made += 1
+                progress.add_move(planned[move.uid].model_copy(update=actual))
                 progress.changed_nodes = sorted({*progress.changed_nodes, *filter(None, [move.destination])})
         down = (
             f"{outage.workload} was down for {outage.seconds:.1f} s." for outage in result.outages if outage.seconds
@@ -177,9 +177,9 @@ class DefragGroup(Runbook):
     async def _stop(self, why: str) -> str:
         self.set_status("Lifting the fences")
         result = await self._end(stopped_by=why)
-        return result.message if result and result.moves_made else ""
+        return result.message if result.moves_made else ""
 
-    async def _end(self, stopped_by: str = "", *, pauses: bool = False) -> DefragResult | None:
+    async def _end(self, stopped_by: str = "", *, pauses: bool = False) -> DefragResult:
         end = payloads.EndDefragInput(**dict(self._input), stopped_by=shorten(stopped_by), pauses=pauses)
         result = await run_shielded(DefragActivities.end, end, "Lift the fences, and see what has changed")
         self._progress.fenced = []

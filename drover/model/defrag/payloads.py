@@ -5,6 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from drover.model.common.payloads import OperationContext
+from drover.model.common.results import MAX_LISTED_IN_RESULT
 from drover.model.defrag.plan import DefragMove, DefragPlan, NodePacking, Placement
 from drover.model.defrag.recent_moves import RecentMoves
 from drover.model.defrag.requests import DefragRequest
@@ -43,12 +44,16 @@ class DefragProgress(BaseModel):
     moves_begun: int = 0
     moves_made: int = 0
     moved: list[DefragMove] = []  # the first 200
+    unreported: list[DefragMove] = []  # of the drains that have not succeeded
     free_nodes: list[str] = []  # that were free when the newest plan was made
     released: list[str] = []
     stuck_pods: list[str] = []  # the UIDs of pods whose move failed, and of Pending pods that did not take their room
     stuck_nodes: list[str] = []  # whose release failed
     setbacks: list[str] = []
     warnings: list[str] = []
+
+    def add_move(self, move: DefragMove) -> None:
+        self.moved, self.moves_made = [*self.moved, move][:MAX_LISTED_IN_RESULT], self.moves_made + 1
 
 
 class DefragInput(BaseModel):

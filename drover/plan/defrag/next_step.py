@@ -68,6 +68,14 @@ def with_plan(progress: DefragProgress, plan: DefragPlan) -> DefragProgress:
     return progress.model_copy(update=update)
 
 
+def count_unreported_moves(fleet: Fleet, progress: DefragProgress) -> None:
+    """A drain that failed or was cancelled reports no moves, although some of its pods may have left."""
+    for move in progress.unreported:
+        if not ((pod := fleet.pods.get(move.uid)) and pod.live):
+            progress.add_move(move.model_copy(update={"destination": ""}))
+    progress.unreported = []
+
+
 def choose_step(fleet: Fleet, defrag: DefragInput, slots: Mapping[str, int], fenced: Collection[str]) -> Step:
     """Choose from the progress's newest plan. `slots` lacks the groups whose maintenance windows are closed."""
     request, progress = defrag.request, defrag.progress

@@ -64,8 +64,8 @@ def _where(request: DefragRequest) -> str:
 def observe(fleet: Fleet, request: DefragRequest, progress: DefragProgress) -> DefragResult:
     """Build the result from the cluster as it is now."""
     goal, plan = progress.goal, progress.plan
-    assert goal
-    assert plan
+    if not (goal and plan):
+        return DefragResult(group=request.subject, message="No pod was moved.")
     pairs = [(placement, fleet.pods.get(placement.uid)) for placement in goal.placements]
     placed = [placement.model_copy(update={"node": pod.node}) for placement, pod in pairs if pod and pod.node]
     pending = [pod.key for _, pod in pairs if pod and pod.live and not pod.node]

@@ -22,7 +22,8 @@ async def test_the_command_shows_the_plan_and_gives_the_room_to_the_pod_that_it_
     await add_pending(fleet, workloads.pod("big", gpus=8))
 
     planned = (await fleet.drover("defrag", "--dry-run", status=0)).output
-    assert all(words in planned for words in ("[m.......]  [PPPPPPPP]", "[#######.]  [#######m]", "moving 1 pod"))
+    pictures = [line.split() for line in planned.splitlines() if line.startswith("gpu-")]
+    assert pictures == [["gpu-0", "[m.......]", "[PPPPPPPP]"], ["gpu-1", "[#######.]", "[#######m]"]]
     assert fleet.writes() == []
 
     let_start = await hold_new_pods(fleet)
@@ -33,6 +34,7 @@ async def test_the_command_shows_the_plan_and_gives_the_room_to_the_pod_that_it_
     await let_start()
 
     said = (await command.finished(0)).output
+    print(planned, said)
     assert "moved 1 pod (1 planned), and 1 of 1 Pending pod got a node" in said
     assert {pod.name: pod.node for pod in await fleet.pods() if pod.name in ("big", "small")} == {
         "big": "gpu-0",

@@ -13,7 +13,8 @@ from drover.model.defrag.plan import DefragMove, DefragPlan, Goal, Placement
 from drover.model.defrag.requests import DefragRequest
 from drover.model.nodes.record import NodeRecord, Operation
 from drover.plan.defrag import recent_moves
-from drover.plan.defrag.next_step import choose_step, planner_inputs, pods_with_room, with_plan
+from drover.plan.defrag.inputs import DefragInputs
+from drover.plan.defrag.next_step import choose_step, count_unreported_moves, planner_inputs, pods_with_room, with_plan
 from drover.plan.defrag.plan import plan_defrag
 from drover.plan.defrag.snapshot import FleetSnapshot
 from drover.plan.defrag.steering import Steering
@@ -166,3 +167,21 @@ def test_the_record_of_moves_is_bounded_and_forgets_no_replacement():
     assert (len(records), max(sizes)) == (recent_moves.MAX_RECORDS, 1)
     assert len(recent_moves.replacements_among(fleet, pods, records)) == 300
     assert recent_moves.with_record(records, record, at + timedelta(hours=2)) == [record]
+
+
+def test_a_pod_that_no_fence_could_steer_is_not_moved():
+    anywhere = workload_with_pods("Deployment", "app", ["a"], needs={"tolerations": [{"operator": "Exists"}]})
+    fleet = Fleet([node("a"), node("b"), pod("bare", "b"), *anywhere])
+
+    plan = plan_defrag(fleet, DefragInputs(goal=Goal.FREE, free=1))
+
+    assert (plan.moves, "PodReturned" in [unmet.code for unmet in plan.unmet]) == ([], True)
+
+
+def test_the_pods_that_a_failed_drain_has_moved_are_counted():
+    moves = [DefragMove(pod=uid, uid=uid, source="a", destination="x", method="label") for uid in ("a0-0", "gone")]
+    progress = DefragProgress(unreported=moves)
+
+    count_unreported_moves(fleet_of({"a": [1]}), progress)
+
+    assert ([(move.pod, move.destination) for move in progress.moved], progress.moves_made) == ([("gone", "")], 1)
