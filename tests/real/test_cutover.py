@@ -4,10 +4,12 @@ import asyncio
 
 from drover.lab.invariants.cluster_state import is_out_of_traffic
 from drover.lab.kube import objects
+from drover.lab.manifests import workloads
 from drover.lab.measuring.traffic_drill import DrillServer, under_traffic
 from drover.lab.owners.drainers import CLUSTER_AUTOSCALER, KARPENTER
 from drover.lab.waiting import until
 from drover.model.common import marks
+from tests.support.defrag import add_pending, defrag
 from tests.support.operations import evictions, start_drain
 
 SPARE = "real-2"
@@ -88,3 +90,16 @@ async def test_no_request_fails_when_kubectl_karpenter_or_cluster_autoscaler_dra
 
     assert [(counts.failed, counts.streams > 3) for counts in traffic.counts] == [(0, True)] * 2
     assert len(evictions(fleet)) == 6
+
+
+async def test_a_defragmentation_makes_room_for_pending_pods_and_fails_no_request(fleet):
+    await fleet.start_worker(moves=DEFAULT_WAITS, health=WITH_AGENTS)
+
+    async with drill(fleet, *(DrillServer(node=f"real-{n}") for n in range(3)), stream_seconds=3) as traffic:
+        await add_pending(fleet, *(big := [workloads.pod(f"big-{n}", gpus=8) for n in range(2)]))
+        result = await defrag(fleet)
+        await asyncio.gather(*(fleet.delete(pod, grace=1) for pod in big))
+
+    print(result["message"], traffic.counts)
+    assert (result["moves_made"], len(result["placed"])) == (2, 2)
+    assert [(counts.failed, counts.streams > 0) for counts in traffic.counts] == [(0, True)] * 3

@@ -91,6 +91,9 @@ class Mobility:
             return None
         if pod.uid in self._pinned:
             return pod_blocker(Code.JUST_MOVED, pod, f"{pod.key} has just been moved.", "Try again later.")
+        if move.may_return:
+            cause = f"{pod.key} tolerates every taint, so its replacement could come back to {pod.node}."
+            return pod_blocker(Code.POD_RETURNED, pod, cause, "Narrow its tolerations.")
         if move.waits_for_local_volume:
             cause = f"{pod.key} can run only on {pod.node}, which has its volume."
             return pod_blocker(Code.LOCAL_DATA, pod, cause, "Move its data, or delete the pod.")

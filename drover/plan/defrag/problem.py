@@ -233,4 +233,4 @@ def _is_in_service(fleet: Fleet, node: Node) -> bool:
     record = node.record
     if not node.ready or node.cordoned or node.unreadable or record.holds or record.is_reserved_for_job:
         return False
-    return fleet.group_kind_of(node) is not GroupKind.MONITORING_ONLY
+    return not record.is_kept_by_defrag and fleet.group_kind_of(node) is not GroupKind.MONITORING_ONLY
