@@ -10,6 +10,7 @@ import pytest
 from drover.lab.runtime.running import LabOptions, running_lab
 from tests.support.fleet import NODES, POD_START, LabFleet
 from tests.support.node_owners import node_owners
+from tests.support.processes.garbage import collect_garbage_less_often
 from tests.support.shared_lab import SharedLab
 
 # Several labs share the cores. Their Go servers use less CPU with one thread each, and fewer garbage collections.
@@ -23,6 +24,7 @@ TIMER_SLACK_NS = 5_000_000
 
 
 def pytest_configure(config):
+    collect_garbage_less_often()
     # Linux divides the CPU by session. Each server has its own, so the tests would starve if they all shared one.
     if hasattr(config, "workerinput"):
         os.setsid()

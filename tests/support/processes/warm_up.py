@@ -4,6 +4,7 @@ from pydantic import BaseModel
 
 import workers.server  # noqa: F401
 from drover.clouds.aws import credentials
+from tests.support.processes.garbage import collect_garbage_less_often
 
 
 def _subclasses(base):
@@ -11,6 +12,8 @@ def _subclasses(base):
         yield subclass
         yield from _subclasses(subclass)
 
+
+collect_garbage_less_often()
 
 for model in _subclasses(BaseModel):
     if model.__module__.startswith("drover."):
