@@ -19,11 +19,18 @@ from tests.support.processes.lab_command import LAB, environment, lab, processes
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux ties a child's life to its parent's")
 
 
+async def forked_lab(verb, directory, *words, status=0):
+    """Run a command that starts no lab in a fork, which saves the second that its imports take."""
+    words = (verb, "--dir", directory, *words)
+    command = await Command.start_module("starters.lab", *words, env=environment(), cwd=directory.parent)
+    return await command.finished(status)
+
+
 @pytest.fixture
 async def directory(tmp_path):
     directory = tmp_path / "my lab's files"
     yield directory
-    await lab("down", directory)
+    await forked_lab("down", directory)
 
 
 async def test_a_user_brings_a_lab_up_uses_it_and_takes_it_down(directory):
@@ -40,9 +47,9 @@ async def test_a_user_brings_a_lab_up_uses_it_and_takes_it_down(directory):
     said = dict(line.removeprefix("export ").split("=", 1) for line in exports.splitlines())
     async with AlertSender.to(said["DROVER_URL"], said["DROVER_ALERT_TOKEN"]) as sender:
         assert (await sender.post("generic", {"node": "gpu-0"})).status == 200
-    assert "There is no power-off" in (await lab("cloud", directory, "power-off", status=2)).output
-    assert "xid-79" in (await lab("fault", directory, "gpu-0", "xid-97", status=2)).output
-    assert "--real-nodes" in (await lab("run", directory, "true", status=2)).output
+    assert "There is no power-off" in (await forked_lab("cloud", directory, "power-off", status=2)).output
+    assert "xid-79" in (await forked_lab("fault", directory, "gpu-0", "xid-97", status=2)).output
+    assert "--real-nodes" in (await forked_lab("run", directory, "true", status=2)).output
     sockets = [found for process in processes_of(directory) for found in process.net_connections()]
     assert {end.ip for found in sockets for end in (found.laddr, found.raddr) if end} == {"127.0.0.1"}
 
@@ -51,7 +58,7 @@ async def test_a_user_brings_a_lab_up_uses_it_and_takes_it_down(directory):
     assert (directory / "notes.txt").read_text() == "mine"
     assert not LabFolder.under(directory).data.exists()
     assert "No lab was running" in (await lab("down", directory)).output
-    assert "drover lab up" in (await lab("env", directory, status=1)).output
+    assert "drover lab up" in (await forked_lab("env", directory, status=1)).output
 
 
 async def test_a_failed_start_names_the_cause_and_leaves_no_process(directory, tmp_path):
@@ -85,7 +92,7 @@ async def test_a_lab_whose_supervisor_is_killed_leaves_no_process(directory):
     await lab("up", directory, "--nodes", "0", "--no-worker", "--no-server")
     SupervisorRecord.read(LabFolder.under(directory)).supervisor.find().kill()
     await until(lambda: not processes_of(directory), "the lab's processes to end")
-    await lab("env", directory, status=1)
+    await forked_lab("env", directory, status=1)
 
 
 async def test_down_does_not_kill_an_unrelated_process_that_has_the_old_pid_of_the_lab(directory, tmp_path):
@@ -94,7 +101,7 @@ async def test_down_does_not_kill_an_unrelated_process_that_has_the_old_pid_of_t
     async with running_process("stranger", [shutil.which("sleep"), "600"], tmp_path / "stranger.log") as stranger:
         earlier = ProcessId(pid=stranger.pid, started=ProcessId.of(psutil.Process(stranger.pid)).started - 60)
         SupervisorRecord(supervisor=earlier, children=[earlier]).write(folder)
-        assert "No lab was running" in (await lab("down", directory)).output
+        assert "No lab was running" in (await forked_lab("down", directory)).output
         assert stranger.running
 
 
@@ -103,7 +110,7 @@ BAD_OPTIONS = ("--nodes -1", "--pod-start nan", "--real-nodes 17", "--fleet big"
 
 @pytest.mark.parametrize("words", [line.split() for line in (*BAD_OPTIONS, "--cloud gcp --fleet mixed")], ids=" ".join)
 async def test_a_bad_option_is_named_and_nothing_is_made(directory, words):
-    assert words[0] in (await lab("up", directory, *words, status=2)).output
+    assert words[0] in (await forked_lab("up", directory, *words, status=2)).output
     assert not directory.exists()
 
 
@@ -111,6 +118,6 @@ async def test_a_folder_of_the_labs_name_that_no_lab_made_is_left_alone(director
     theirs = LabFolder.under(directory).data / "results.csv"
     theirs.parent.mkdir(parents=True)
     theirs.touch()
-    assert "no lab made" in (await lab("up", directory, status=2)).output
-    await lab("down", directory)
+    assert "no lab made" in (await forked_lab("up", directory, status=2)).output
+    await forked_lab("down", directory)
     assert theirs.exists()

@@ -1,4 +1,4 @@
-"""Runs a command in a fork, with pipes for its streams. `commands.run` and the terminal start real processes."""
+"""Runs a command in a fork, with pipes or a terminal for its streams. `commands.run` starts a real process."""
 
 import asyncio
 import multiprocessing
@@ -6,6 +6,8 @@ import os
 import runpy
 import signal
 import sys
+from contextlib import ExitStack
+from multiprocessing.connection import Connection
 
 from tests.support.processes.forking import fork
 
@@ -20,6 +22,13 @@ async def fork_module(module, words, *, env, cwd, stdin):
     typing.write(stdin.encode())
     typing.close()
     return process
+
+
+async def fork_module_on(descriptors, module, words, *, env, cwd):
+    """Run the equivalent of `python -m MODULE`, with these three file descriptors as its standard streams."""
+    with ExitStack() as stack:  # A `Connection` carries its descriptor to the fork.
+        streams = [stack.enter_context(Connection(os.dup(descriptor))) for descriptor in descriptors]
+        return await fork(_run, module, words, streams, env=env, cwd=cwd)
 
 
 async def _reader(pipe):

@@ -8,8 +8,10 @@ import shlex
 import signal
 import sys
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 from drover.lab.waiting import until
+from tests.support.processes.forked_commands import fork_module_on
 
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -66,13 +68,15 @@ async def on_a_terminal(fleet, *words, stdout=None, piped_from=()):
     let_children_be_interrupted()
     primary, secondary = pty.openpty()
     env = fleet.environment(TERM="xterm", COLUMNS="80")
-    command = (sys.executable, "-m", "starters.cli", *words)
+    stdout = stdout.fileno() if stdout else secondary
     if piped_from:  # The first terminal that a session's leader opens becomes its controlling terminal.
-        first = shlex.join((*command[:3], *piped_from))
-        command = ("sh", "-c", f"exec <{os.ttyname(secondary)}; {first} | {shlex.join(command)}")
-    process = await asyncio.create_subprocess_exec(
-        *command, env=env, stdin=secondary, stdout=stdout or secondary, stderr=secondary, start_new_session=True
-    )
+        first, second = (shlex.join((sys.executable, "-m", "starters.cli", *each)) for each in (piped_from, words))
+        script = f"exec <{os.ttyname(secondary)}; {first} | {second}"
+        process = await asyncio.create_subprocess_shell(
+            script, env=env, stdin=secondary, stdout=stdout, stderr=secondary, start_new_session=True
+        )
+    else:
+        process = await fork_module_on((secondary, stdout, secondary), "starters.cli", words, env=env, cwd=Path.cwd())
     os.close(secondary)
     terminal = Terminal(process, primary)
     asyncio.get_running_loop().add_reader(primary, terminal.read)
