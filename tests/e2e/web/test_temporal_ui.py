@@ -15,6 +15,11 @@ from tests.support.fleet import NODES
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs `chromium` on PATH")
 expect.set_options(timeout=WAIT_SECONDS * 1000)
+MARKUP = (
+    "**bold** _slanted_ `code` ~~gone~~ [link](http://127.0.0.1/a) ![image](http://127.0.0.1/b.png) "
+    "<b>tag</b> <img src=c.png> &amp; http://127.0.0.1/d www.example.invalid C:\\temp "
+    "--allow 1/8 ops@example.invalid"
+)
 
 
 class Ui:
@@ -33,14 +38,20 @@ class Ui:
         await page.get_by_label("Task Queue").fill(self._fleet.task_queue)
         await page.get_by_label("Workflow Type").fill("DrainNode")
         await expect(page.get_by_text("Task Queue is Active")).to_be_visible()  # it moves the button as it appears
-        editor = page.locator(".cm-content")
-        await editor.fill(typed)
-        await editor.blur()
+        await self.type_input(typed)
         return any_id
 
+    async def type_input(self, typed):
+        editor = self.page.locator(".cm-content")
+        await editor.fill(typed)
+        await editor.blur()
+
     async def start_drain(self, typed):
-        """Start a drain from the form, and end on the workflow's page."""
-        page, any_id = self.page, await self.fill_form(typed)
+        await self.submit(await self.fill_form(typed))
+
+    async def submit(self, any_id):
+        """Start the workflow of the form, and end on its page."""
+        page = self.page
         async with page.expect_response(lambda response: response.request.method == "POST") as started:
             await page.get_by_role("button", name="Start Workflow").click()
         assert (await started.value).ok
@@ -80,12 +91,12 @@ async def hold_replacements(fleet, held=True):
         await fleet.annotate(node, lab_marks.NEVER_READY, "true" if held else None)
 
 
-async def test_a_drain_started_from_the_form_shows_its_progress_as_text_and_completes(fleet, ui):
+async def test_a_drain_started_from_the_form_shows_its_progress_and_its_reason_as_plain_text_and_completes(fleet, ui):
     await fleet.apply(deployment("llm"), service("llm"), pdb("llm", minAvailable=1), on="gpu-0")
     old = await fleet.pod("llm")
     await hold_replacements(fleet)
 
-    await ui.start_drain('{"node": "gpu-0"}')
+    await ui.start_drain(json.dumps({"node": "gpu-0", "reason": MARKUP}))
 
     shown = await ui.until_details("is starting on gpu-")
     assert "Drain gpu-0: Moving 1 pod off gpu-0" in shown
@@ -94,46 +105,33 @@ async def test_a_drain_started_from_the_form_shows_its_progress_as_text_and_comp
 
     await hold_replacements(fleet, False)
 
-    await ui.until_details("gpu-0 is drained")
+    assert f"Reason: {MARKUP}" in await ui.until_details("gpu-0 is drained")
+    await expect(ui.details.locator("a, img, b, em, code, del")).to_have_count(0)
+    await expect(ui.details.locator("strong")).to_have_text(["Drain gpu-0"])
     await ui.page.reload()
     await ui.until_status("Completed")
     assert not await fleet.pods(on="gpu-0")
     assert await fleet.outages.seconds("llm") == 0
 
 
-@pytest.mark.parametrize(
-    ("typed", "cause"),
-    [
-        ("", "There is no input"),
-        ('{"node": "gpu0"}', "Did you mean gpu-0?"),
-    ],
-    ids=["empty", "unknown node"],
-)
-async def test_bad_input_in_the_form_fails_the_drain_and_shows_the_cause(fleet, ui, typed, cause):
-    await ui.start_drain(typed)
-
+async def assert_failed_with(fleet, ui, cause):
     await ui.until_status("Failed")
     await expect(ui.page.get_by_text(cause).first).to_be_visible()
     assert not fleet.writes("nodes")
 
 
-async def test_input_that_is_not_json_cannot_be_sent_from_the_form(ui):
-    await ui.fill_form("{node: gpu-0")
+async def test_an_empty_form_fails_the_drain_and_shows_the_cause(fleet, ui):
+    await ui.start_drain("")
 
+    await assert_failed_with(fleet, ui, "There is no input")
+
+
+async def test_input_that_is_not_json_cannot_be_sent_and_an_unknown_node_fails_the_drain(fleet, ui):
+    any_id = await ui.fill_form("{node: gpu-0")
     await expect(ui.page.get_by_text("Input must be valid JSON")).to_be_visible()
     await expect(ui.page.get_by_role("button", name="Start Workflow")).to_be_disabled()
 
+    await ui.type_input('{"node": "gpu0"}')
+    await ui.submit(any_id)
 
-async def test_markdown_and_html_in_a_reason_are_shown_as_plain_text(ui):
-    reason = (
-        "**bold** _slanted_ `code` ~~gone~~ [link](http://127.0.0.1/a) ![image](http://127.0.0.1/b.png) "
-        "<b>tag</b> <img src=c.png> &amp; http://127.0.0.1/d www.example.invalid C:\\temp "
-        "--allow 1/8 ops@example.invalid"
-    )
-
-    await ui.start_drain(json.dumps({"node": "gpu-0", "reason": reason}))
-
-    shown = await ui.until_details("gpu-0 is drained")
-    assert f"Reason: {reason}" in shown
-    await expect(ui.details.locator("a, img, b, em, code, del")).to_have_count(0)
-    await expect(ui.details.locator("strong")).to_have_text(["Drain gpu-0"])
+    await assert_failed_with(fleet, ui, "Did you mean gpu-0?")
