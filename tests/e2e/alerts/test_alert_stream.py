@@ -3,8 +3,10 @@
 import asyncio
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 import aiohttp
+import pytest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
@@ -17,11 +19,14 @@ from drover.servers.temporal import running_temporal
 from tests.support.alerts import alerts_seen_on, enable_automation
 from tests.support.fleet import NODES
 from tests.support.processes.server import serving
+from tests.support.sweeps import WHOLE_SWEEP
 
-ALERTS = 10_000
+ALERTS = 10_000 if WHOLE_SWEEP else 2000
 NAMES = [f"gpu-{number}" for number in range(ALERTS // MAX_ALERTS_KEPT)]  # so that the Nodes remember every one
 RECALLED = NAMES[5::10]
 SENDERS, A_REQUEST = 2, 5  # so that the signals alone make the router continue as new
+# The sample has too few signals for the router's own limit on its history, so there Temporal suggests the new run.
+SHORT_RUNS = () if WHOLE_SWEEP else (f"limit.historyCount.suggestContinueAsNew={ALERTS // A_REQUEST}",)
 
 
 def stream():
@@ -61,6 +66,7 @@ async def status_of(router):
         return await router.query("status")
 
 
+@pytest.mark.sweep
 async def test_every_acknowledged_alert_takes_effect_once_though_each_process_is_killed(fleet, tmp_path):
     await fleet.add_nodes(*map(nodes.node, NAMES[len(NODES) :]))
     await enable_automation(fleet)
@@ -68,31 +74,32 @@ async def test_every_acknowledged_alert_takes_effect_once_though_each_process_is
     async with AsyncExitStack() as stack:
         port, ui_port = (stack.enter_context(reserved_port()) for _ in range(2))
         ours = {"TEMPORAL_ADDRESS": f"{LOOPBACK}:{port}"}  # the lab's is shared with other tests
+        start_temporal = partial(running_temporal, tmp_path, port, ui_port, dynamic_config=SHORT_RUNS)
         first_temporal = await stack.enter_async_context(AsyncExitStack())
-        temporal = await first_temporal.enter_async_context(running_temporal(tmp_path, port, ui_port))
+        temporal = await first_temporal.enter_async_context(start_temporal())
         worker = await fleet.start_worker(env=ours)
         server = await stack.enter_async_context(serving(fleet.lab, fleet.task_queue, **ours))
         senders = Senders(server, alerts)
 
-        async def until_acknowledged(number):
-            senders.allowed = number + 900
+        async def until_acknowledged(percent):
+            number, senders.allowed = ALERTS * percent // 100, ALERTS * (percent + 9) // 100
             await fleet.until(lambda: senders.acknowledged, lambda done: done >= number, timeout=120)
 
         async with asyncio.TaskGroup() as tasks:
             for _ in range(SENDERS):
                 tasks.create_task(senders.send())
-            await until_acknowledged(2000)
+            await until_acknowledged(20)
             await server.process.kill()
             await server.start()
-            await until_acknowledged(4000)
+            await until_acknowledged(40)
             await worker.kill()
-            await until_acknowledged(5000)
+            await until_acknowledged(50)
             worker = await fleet.start_worker(env=ours)
-            await until_acknowledged(7500)
+            await until_acknowledged(75)
             await temporal.process.kill()
             await first_temporal.aclose()
             senders.allowed = ALERTS
-            await stack.enter_async_context(running_temporal(tmp_path, port, ui_port))
+            await stack.enter_async_context(start_temporal())
         assert (senders.acknowledged, senders.failures["no answer"] > 0) == (ALERTS, True)
 
         client = await Client.connect(ours["TEMPORAL_ADDRESS"])
@@ -123,5 +130,5 @@ async def test_every_acknowledged_alert_takes_effect_once_though_each_process_is
         assert len({run.raw_info.first_run_id for run in described}) == len(RECALLED) + 1
         lengths = [run.history_length for run in described if run.id == router.id]
         print(f"{repeats} repeats, failures {dict(senders.failures)}, the router's histories {lengths}")
-        assert max(run.history_length for run in described) < 10_000
+        assert max(run.history_length for run in described) < ALERTS
         await worker.kill()

@@ -13,6 +13,7 @@ from tests.support.groups import apply, assert_apply_refused, gpus, members, nod
 from tests.support.machines import add_cloud_group, expect_failure, run_on_node
 from tests.support.operations import OperationHandle, methods, model_server
 from tests.support.shared_lab import AGENT_GROUP, DROVER_NAMESPACE
+from tests.support.sweeps import sample
 
 SOON = {"idleAfter": "1s"}
 _OWN_NODE = {"topologyKey": marks.HOSTNAME, "labelSelector": {"matchLabels": {"app": "train"}}}
@@ -62,18 +63,20 @@ async def settled(fleet, name="gpu"):
     return record
 
 
+@pytest.mark.sweep
 async def test_on_every_cloud_a_group_scales_up_from_zero_by_the_fewest_nodes_and_returns_to_its_minimum(fleet):
     await fleet.keep_nodes()
-    clouds = speed_up_clouds(fleet)
+    emulators = speed_up_clouds(fleet)
+    clouds = {cloud: emulators[cloud] for cloud in sample(Cloud, Cloud.AWS, Cloud.GCP)}
     await asyncio.gather(
-        *(apply(fleet, cloud_name, spec_on(cloud_name, autoscaling=SOON, gpuLimit=16)) for cloud_name in Cloud)
+        *(apply(fleet, cloud_name, spec_on(cloud_name, autoscaling=SOON, gpuLimit=16)) for cloud_name in clouds)
     )
     aimed = {
         cloud_name: {"nodeSelector": {marks.GROUP: cloud_name, marks.CAPACITY_TYPE: "OnDemand"}, **ANY_TAINT}
-        for cloud_name in Cloud
+        for cloud_name in clouds
     }
     work = await fleet.apply(
-        *(workloads.deployment(cloud_name, 3, gpus=4, pod_spec=aimed[cloud_name]) for cloud_name in Cloud)
+        *(workloads.deployment(cloud_name, 3, gpus=4, pod_spec=aimed[cloud_name]) for cloud_name in clouds)
     )
     await fleet.create(workloads.pod("one-too-many", gpus=8, pod_spec=aimed[Cloud.AWS]))
     assert await told(fleet, "aws: its `gpuLimit` is 16") == ["one-too-many"]
@@ -271,15 +274,17 @@ async def test_a_drain_within_an_autoscaled_group_provisions_nothing(fleet):
     assert (group.cloud_writes(), await fleet.outages.seconds("llm")) == ([], 0)
 
 
+@pytest.mark.sweep
 async def test_on_every_cloud_a_gpu_pool_provisions_the_cheapest_machine_that_fits_and_ends_with_none(fleet):
     await fleet.keep_nodes()
-    clouds = speed_up_clouds(fleet)
+    emulators = speed_up_clouds(fleet)
+    clouds = {cloud: emulators[cloud] for cloud in sample(Cloud, Cloud.AWS, Cloud.AZURE)}
     pool = {"accelerator": None, "gpuPool": {"accelerators": ["H100", "A100"]}, "gpuLimit": 8, "autoscaling": SOON}
-    await asyncio.gather(*(apply(fleet, cloud_name, spec_on(cloud_name, **pool)) for cloud_name in Cloud))
+    await asyncio.gather(*(apply(fleet, cloud_name, spec_on(cloud_name, **pool)) for cloud_name in clouds))
     assert not fleet.lab.clouds.ledger()
-    aimed = {cloud_name: {"nodeSelector": {marks.GPU_POOL: cloud_name}, **ANY_TAINT} for cloud_name in Cloud}
+    aimed = {cloud_name: {"nodeSelector": {marks.GPU_POOL: cloud_name}, **ANY_TAINT} for cloud_name in clouds}
     work = await fleet.apply(
-        *(workloads.deployment(cloud_name, gpus=2, pod_spec=aimed[cloud_name]) for cloud_name in Cloud)
+        *(workloads.deployment(cloud_name, gpus=2, pod_spec=aimed[cloud_name]) for cloud_name in clouds)
     )
     for cloud, emulator in clouds.items():
         fitting = [

@@ -20,6 +20,7 @@ from drover.model.common import marks
 from tests.support.machines import add_cloud_group, expect_failure, run_on_node
 from tests.support.operations import evictions, hold_new_pods, model_server, start, start_drain, start_recall
 from tests.support.shared_lab import DROVER_NAMESPACE
+from tests.support.sweeps import WHOLE_SWEEP
 
 ONE_AT_A_TIME = {"maxDisrupted": 1}
 
@@ -121,20 +122,23 @@ async def test_an_operation_that_is_cancelled_or_protected_while_queued_leaves_t
     ]
 
 
-async def test_fifty_drains_from_two_workers_with_one_killed_never_exceed_a_budget_of_five(fleet):
-    await add_cloud_group(fleet, size=60, budget={"maxDisrupted": 5})
-    sources = [f"gpu-{number}" for number in range(50)]
-    spare = {f"gpu-{number}" for number in range(50, 60)}
+@pytest.mark.sweep
+async def test_many_drains_from_two_workers_with_one_killed_never_exceed_a_budget_of_five(fleet):
+    count = 50 if WHOLE_SWEEP else 15
+    size = count + count // 5
+    await add_cloud_group(fleet, size=size, budget={"maxDisrupted": 5})
+    sources = [f"gpu-{number}" for number in range(count)]
+    spare = {f"gpu-{number}" for number in range(count, size)}
     await fleet.set_cordons(spare, True)
     apart = {"topologyKey": marks.HOSTNAME, "labelSelector": {"matchLabels": {"app": "llm"}}}
     spread = {"topologySpreadConstraints": [{"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", **apart}]}
-    await fleet.apply(workloads.deployment("llm", 50, pod_spec=spread), workloads.service("llm"))
+    await fleet.apply(workloads.deployment("llm", count, pod_spec=spread), workloads.service("llm"))
     await fleet.set_cordons(set(sources), True)
     await fleet.set_cordons(spare, False)
-    assert len({pod.node for pod in await fleet.pods("llm")}) > 40
+    assert len({pod.node for pod in await fleet.pods("llm")}) > 0.8 * count
     doomed, _ = await asyncio.gather(fleet.start_worker(), fleet.start_worker())
     drains = await asyncio.gather(*(start_drain(fleet, name) for name in sources))
-    await fleet.until(lambda: len(evictions(fleet)) >= 12, timeout=120)
+    await fleet.until(lambda: len(evictions(fleet)) >= count // 4, timeout=120)
     await doomed.kill()
     async with asyncio.timeout(200):
         await asyncio.gather(*(operation.handle.result() for operation in drains))

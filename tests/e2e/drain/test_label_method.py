@@ -29,6 +29,7 @@ from tests.support.operations import (
     warnings,
     zone_spread,
 )
+from tests.support.sweeps import sample
 
 
 async def test_one_replica_under_a_pdb_moves_with_no_outage_and_no_edit(fleet):
@@ -52,18 +53,14 @@ async def test_one_replica_under_a_pdb_moves_with_no_outage_and_no_edit(fleet):
     )
 
 
-@pytest.mark.parametrize(
-    "limit",
-    [
-        {"minAvailable": 1},
-        {"minAvailable": "50%"},
-        {"minAvailable": "100%"},
-        {"maxUnavailable": 0},
-        {"maxUnavailable": 1},
-        {"maxUnavailable": "25%"},
-    ],
-    ids=str,
-)
+LIMITS = [
+    *({"minAvailable": pods} for pods in (1, "50%", "100%")),
+    *({"maxUnavailable": pods} for pods in (0, 1, "25%")),
+]
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("limit", sample(LIMITS, {"minAvailable": "100%"}, {"maxUnavailable": 1}), ids=str)
 async def test_however_permissive_its_pdb_a_pod_stays_until_its_replacement_is_available(fleet, limit):
     await spread_over(fleet, workloads.deployment("llm"), SOURCE, "gpu-1", "gpu-2")
     await fleet.apply(workloads.pdb("llm", **limit))

@@ -21,6 +21,7 @@ from tests.support.groups import (
     speed_up_clouds,
     start_apply,
 )
+from tests.support.sweeps import WHOLE_SWEEP, sample
 
 SIZE = 2
 # These texts first appear in each write of a NodeGroup. AKS provisions nodes with the pool, so it needs no intent.
@@ -38,6 +39,11 @@ def nth_call(action, nth):
     return lambda call: call.action == action and next(seen) == nth
 
 
+def is_struck(after, position):
+    """In the sample, the worker dies either before or after each write, in turn."""
+    return WHOLE_SWEEP or after == bool(position % 2)
+
+
 def recording(name, words):
     def match(request):
         about = request.path.endswith(f"/nodegroups/{name}") or f"'name': '{name}'" in str(request.body)
@@ -53,6 +59,7 @@ async def assert_all_finish_once(fleet, started):
         assert await group_actions(fleet, name) == ["creating", "created"]
 
 
+@pytest.mark.sweep
 async def test_each_group_is_made_once_when_the_worker_dies_before_or_after_each_write_to_a_cloud(fleet, clouds):
     """One group is stopped at each point, so that a single kill interrupts them all."""
     worker, started = await fleet.start_worker(), {}
@@ -62,9 +69,10 @@ async def test_each_group_is_made_once_when_the_worker_dies_before_or_after_each
         await apply(fleet, f"{cloud}whole", spec)
         actions = [call.action for call in cloud_writes(fleet, cloud)]
         assert actions
-        for index, (side, fault_kind) in product(
-            range(len(actions)), {"pre": ApiFaultKind.LOSE, "post": ApiFaultKind.DROP_REPLY}.items()
-        ):
+        for index, after in product(range(len(actions)), (False, True)):
+            if not is_struck(after, len(actions) - index):  # the sample is killed after each cloud's last write
+                continue
+            side, fault_kind = ("post", ApiFaultKind.DROP_REPLY) if after else ("pre", ApiFaultKind.LOSE)
             name, nth = f"{cloud}{side}{index}", actions[: index + 1].count(actions[index])
             fault = clouds[cloud].inject_fault(fault_kind, nth_call(actions[index], nth), hold=True)
             started[cloud, name] = await start_apply(fleet, name, spec)
@@ -78,11 +86,12 @@ async def test_each_group_is_made_once_when_the_worker_dies_before_or_after_each
     await assert_all_finish_once(fleet, started)
 
 
+@pytest.mark.sweep
 async def test_each_group_is_made_once_when_the_worker_dies_before_or_after_each_write_of_its_record(fleet, clouds):
     proxy = await fleet.proxy()
     worker, started, traps = await fleet.start_worker(proxy), {}, []
-    for cloud, (index, step), after in product(Cloud, enumerate(RECORDS), (False, True)):
-        if cloud is not Cloud.AZURE or step not in NOT_ON_AZURE:
+    for (turn, cloud), (index, step), after in product(enumerate(Cloud), enumerate(RECORDS), (False, True)):
+        if (cloud is not Cloud.AZURE or step not in NOT_ON_AZURE) and is_struck(after, turn + index):
             name = f"{cloud}{'post' if after else 'pre'}{index}"
             traps.append(proxy.hold(recording(name, RECORDS[step]), after=after, times=None))
             started[cloud, name] = await start_apply(fleet, name, spec_on(cloud, minNodes=SIZE))
@@ -156,9 +165,14 @@ async def test_a_group_that_gets_no_machine_is_undone_by_its_deadline_a_cancel_o
         assert cloud not in HOSTED or emulator.model.pools == {}
 
 
-@pytest.mark.parametrize("ending", ["cancel", "terminate"])
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("ending", "sampled"),
+    [("cancel", (Cloud.AWS, Cloud.LAMBDA)), ("terminate", (Cloud.AZURE, Cloud.GCP))],
+    ids=["cancel", "terminate"],
+)
 async def test_an_apply_that_is_ended_halfway_keeps_its_machine_asks_for_no_more_and_can_be_finished(
-    fleet, clouds, ending
+    fleet, clouds, ending, sampled
 ):
     async def end_and_finish(cloud):
         model, name, spec = clouds[cloud].model, cloud.value, spec_on(cloud, minNodes=SIZE)
@@ -186,4 +200,4 @@ async def test_an_apply_that_is_ended_halfway_keeps_its_machine_asks_for_no_more
         ] * SIZE
         assert (await node_groups(fleet))[name]["status"]["complete"]
 
-    await asyncio.gather(*map(end_and_finish, Cloud))
+    await asyncio.gather(*map(end_and_finish, sample(Cloud, *sampled)))

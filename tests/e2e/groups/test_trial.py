@@ -16,6 +16,7 @@ from tests.support.groups import HOSTED, cloud_writes, gpus, manifests, node_gro
 from tests.support.operations import OperationHandle
 from tests.support.processes.terminal import on_a_terminal
 from tests.support.shared_lab import DROVER_NAMESPACE
+from tests.support.sweeps import sample
 
 LIFE = [LedgerAction.BUY, LedgerAction.REBOOT, LedgerAction.RELEASE]
 
@@ -30,6 +31,7 @@ def deeds(emulator):
     return [entry.deed for entry in emulator.model.ledger if entry.machine]
 
 
+@pytest.mark.sweep
 async def test_each_cloud_passes_a_trial_that_a_person_agrees_to(fleet):
     emulators = speed_up_clouds(fleet)
 
@@ -43,7 +45,7 @@ async def test_each_cloud_passes_a_trial_that_a_person_agrees_to(fleet):
         assert deeds(emulators[cloud]) == LIFE
 
     await fleet.shared_worker()
-    await asyncio.gather(*map(agree, Cloud))
+    await asyncio.gather(*map(agree, sample(Cloud, Cloud.AZURE, Cloud.LAMBDA)))
 
 
 async def test_without_consent_or_with_a_refused_plan_nothing_is_changed(fleet):

@@ -36,8 +36,10 @@ from tests.support.operations import (
     warnings,
 )
 from tests.support.servers.api_proxy import is_write
+from tests.support.sweeps import WHOLE_SWEEP
 
 TWO = (SOURCE, "gpu-1")
+STRIDE = 1 if WHOLE_SWEEP else 2  # In the sample, every second write is followed by a kill, and the others by a cancel.
 
 
 def training(ranks=2, **options):
@@ -215,6 +217,7 @@ async def contested_job(fleet):
     return job
 
 
+@pytest.mark.sweep
 async def test_a_job_with_a_competing_pod_survives_a_worker_killed_after_every_write(fleet):
     job = await contested_job(fleet)
     proxy = await fleet.proxy()
@@ -225,7 +228,7 @@ async def test_a_job_with_a_competing_pod_survives_a_worker_killed_after_every_w
         gist = re.sub(r"[0-9]{3,}", "", f"{request} {request.body}")
         return steps_of_a_move(request) and gist not in struck and not struck.add(gist)
 
-    trap = proxy.hold(is_new, after=True)
+    trap = proxy.hold(is_new, nth=STRIDE, after=True)
     worker = await fleet.start_worker(proxy)
     draining = await start_drain(fleet)
     result, kills = asyncio.ensure_future(draining.handle.result()), 0
@@ -235,10 +238,10 @@ async def test_a_job_with_a_competing_pod_survives_a_worker_killed_after_every_w
         trap.drop()
         assert kills < 60, proxy.writes[-5:]
         await fail_attempt(fleet, draining)
-        kills, trap = kills + 1, proxy.hold(is_new, after=True)
+        kills, trap = kills + 1, proxy.hold(is_new, nth=STRIDE, after=True)
         worker = await fleet.start_worker(proxy)
 
-    assert kills >= 12
+    assert kills >= 12 // STRIDE
     assert not outage_of(await result)["ongoing"]
     assert await nodes_of(fleet) == ["gpu-1", "gpu-2"]
     assert (len(ever_bound(fleet)), ever_bound(fleet, "rival")) == (4, {})
@@ -255,13 +258,14 @@ async def fail_attempt(fleet, operation):
             await handle.fail(RuntimeError("its worker was killed"))
 
 
+@pytest.mark.sweep
 async def test_a_job_with_a_competing_pod_is_complete_after_a_cancel_at_every_write(fleet):
     job = await contested_job(fleet)
     proxy = await fleet.proxy()
     await fleet.start_worker(proxy)
     restarts = []
 
-    for nth in count(1):
+    for nth in count(1, STRIDE):
         before, [source, _] = len(ever_bound(fleet)), sorted(await nodes_of(fleet), key=lambda node: node == "gpu-1")
         trap = proxy.hold(steps_of_a_move, nth=nth, after=True)
         draining = await start_drain(fleet, source)
@@ -279,7 +283,7 @@ async def test_a_job_with_a_competing_pod_is_complete_after_a_cancel_at_every_wr
         assert isinstance(outcome.cause, CancelledError), outcome.cause
 
     assert restarts == sorted(restarts)
-    assert (restarts.count(0) >= 5, restarts.count(1) >= 5, max(restarts)) == (True, True, 1)
+    assert (min(restarts.count(0), restarts.count(1)) >= 5 // STRIDE, max(restarts)) == (True, 1)
     assert ever_bound(fleet, "rival") == {}
 
 

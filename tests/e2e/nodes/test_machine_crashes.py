@@ -1,6 +1,6 @@
 """Tests that each intent is carried out once, at whichever cloud call the worker dies or loses the reply.
 
-Each case runs on the four clouds concurrently. By default a seeded sample runs; `make crashes` runs every call.
+By default a seeded sample runs, on two clouds for each runbook. `make crashes` runs every call on all four clouds.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from drover.lab.clouds.models import LedgerAction
 from drover.model.common.enums import Cloud
 from tests.support.machines import add_cloud_group
 from tests.support.operations import start
-from tests.support.sweeps import WHOLE_SWEEP
+from tests.support.sweeps import WHOLE_SWEEP, sample
 
 pytestmark = pytest.mark.sweep
 
@@ -26,6 +26,12 @@ FAULTS = {
     "killed before": (ApiFaultKind.LOSE, True),
     "killed after": (ApiFaultKind.DROP_REPLY, True),
     "reply dropped": (ApiFaultKind.DROP_REPLY, False),
+}
+_SAMPLED_CLOUDS = {
+    "scale-up": (Cloud.AWS, Cloud.LAMBDA),
+    "scale-down": (Cloud.AZURE, Cloud.GCP),
+    "release": (Cloud.AWS, Cloud.LAMBDA),
+    "reboot": (Cloud.AWS, Cloud.GCP),
 }
 _SAMPLED_CALLS = 6  # every runbook makes at least as many, on every cloud
 
@@ -110,8 +116,9 @@ def _at(nth):
 
 
 @pytest.fixture
-async def trial(fleet):
-    groups = [await add_cloud_group(fleet, cloud, SIZE, cloud.value) for cloud in Cloud]
+async def trial(fleet, runbook):
+    clouds = sample(Cloud, *_SAMPLED_CLOUDS[runbook])
+    groups = [await add_cloud_group(fleet, cloud, SIZE, cloud.value) for cloud in clouds]
     return Trial(fleet, groups, await fleet.start_worker())
 
 
@@ -146,4 +153,4 @@ else:
     @pytest.mark.parametrize(("runbook", "kill", "fault", "nth"), _sample())
     async def test_each_intent_is_carried_out_once(trial, runbook, kill, fault, nth):
         for case in (("reply dropped", None), (kill, None), (fault, nth)):
-            assert len(await trial.run(runbook, *case)) == len(Cloud)
+            assert len(await trial.run(runbook, *case)) == len(_SAMPLED_CLOUDS[runbook])

@@ -148,7 +148,7 @@ async def test_a_change_just_before_the_commit_leaves_the_machine_alone(fleet, e
 @pytest.mark.sweep
 @pytest.mark.timeout(900)  # up to 200 races, at whatever share of the cores the other labs leave
 async def test_protect_raced_against_release_never_loses_a_node_whose_protect_succeeded(fleet):
-    races, chance = 200 if WHOLE_SWEEP else 40, random.Random(4)
+    races, chance = 200 if WHOLE_SWEEP else 20, random.Random(4)
     group = await add_cloud_group(fleet, Cloud.LAMBDA, races)
     turn = asyncio.Semaphore(10)  # with more, a Temporal that shares its cores takes heartbeats too late
     nodes = fleet.checker.mirrors["nodes"].items

@@ -20,6 +20,7 @@ from tests.support.operations import (
     start,
     start_recall,
 )
+from tests.support.sweeps import WHOLE_SWEEP
 
 
 async def in_repair(fleet, **fields):
@@ -179,6 +180,7 @@ async def test_production_needs_a_ready_node_with_all_its_gpus_or_a_recorded_ove
     )
 
 
+@pytest.mark.sweep
 @pytest.mark.timeout(900)
 async def test_a_flood_of_requests_makes_the_run_continue_as_new_and_none_is_lost(fleet):
     # A signal that meets the roll-over makes the worker replay the run, which is slow while other labs have the cores.
@@ -186,12 +188,13 @@ async def test_a_flood_of_requests_makes_the_run_continue_as_new_and_none_is_los
         fleet, await fleet.start("RecallNode", {"node": SOURCE}, task_timeout=timedelta(minutes=2))
     )
     await recall.until_stage("ready-to-repair")
-    sent = 4200  # past the length at which the server suggests a new run
+    # The server suggests a new run at 4,096 events, or at 4 MiB. Fewer and larger signals take less time.
+    sent, request = (4200, {}) if WHOLE_SWEEP else (600, {"reason": "x" * 8000})
 
     async def flood(signals):
         while signals:
             try:
-                await recall.handle.signal("production", {})
+                await recall.handle.signal("production", request)
                 signals -= 1
             except RPCError as error:  # the server rejects signals while the run continues as new
                 if error.status is not RPCStatusCode.RESOURCE_EXHAUSTED:
@@ -199,7 +202,7 @@ async def test_a_flood_of_requests_makes_the_run_continue_as_new_and_none_is_los
 
     await asyncio.gather(*(flood(sent // 6) for _ in range(6)))
 
-    await fleet.until(recall.handle.describe, lambda run: run.history_length < 4096)
+    await fleet.until(recall.handle.describe, lambda run: run.history_length < min(sent, 4096))
     await recall.until(lambda status: status["refused_requests"] == sent)
     assert (await recall.ask("repair"))["stage"] == "repairing"
 

@@ -27,6 +27,7 @@ from tests.support.jobs import assert_job_unaffected, ever_bound
 from tests.support.machines import CloudGroup, add_cloud_group, run_on_node
 from tests.support.operations import OperationHandle, model_server
 from tests.support.shared_lab import AGENT_GROUP
+from tests.support.sweeps import sample
 
 A100 = gpus("A100-80GB")
 A100_ON = {**dict.fromkeys(Cloud, A100), Cloud.GCP: gpus("A100-40GB")}
@@ -89,6 +90,7 @@ async def test_ten_nodes_change_their_gpu_with_no_outage_though_the_worker_is_ki
     await assert_nothing_left_over(fleet, Cloud.AWS, 10)
 
 
+@pytest.mark.sweep
 async def test_on_each_cloud_labels_and_taints_change_in_place_and_hardware_changes_in_a_new_pool(fleet, clouds):
     before = {"labels": {"team": "ml", "old": "yes"}, "taints": ["old:NoSchedule"], "tags": {"owner": "a", "old": "b"}}
     after = {"labels": {"team": "serving"}, "taints": ["new=yes:NoSchedule"], "tags": {"owner": "b"}, "maxNodes": 5}
@@ -118,7 +120,7 @@ async def test_on_each_cloud_labels_and_taints_change_in_place_and_hardware_chan
         assert (deeds(emulator, made), await hardware(fleet, name)) == ("+-+-", ["A100"] * 2)
         await assert_nothing_left_over(fleet, cloud, 2, name)
 
-    await asyncio.gather(*map(change, Cloud))
+    await asyncio.gather(*map(change, sample(Cloud, Cloud.AWS, Cloud.LAMBDA)))
 
 
 async def test_the_diff_marks_each_change_and_bad_input_changes_nothing(fleet, clouds):
