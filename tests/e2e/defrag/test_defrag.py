@@ -19,11 +19,11 @@ from tests.support.operations import hold_new_pods
 
 async def test_the_command_shows_the_plan_and_gives_the_room_to_the_pod_that_it_was_made_for(fleet):
     await scatter(fleet, {"gpu-0": [1], "gpu-1": [-7], "gpu-2": [-8], "gpu-3": [-8]})
+    await fleet.apply(workloads.service("gpu-0-app0"))
     await add_pending(fleet, workloads.pod("big", gpus=8))
 
     planned = (await fleet.drover("defrag", "--dry-run", status=0)).output
-    pictures = [line.split() for line in planned.splitlines() if line.startswith("gpu-")]
-    assert pictures == [["gpu-0", "[m.......]", "[PPPPPPPP]"], ["gpu-1", "[#######.]", "[#######m]"]]
+    assert "gpu-0 [m.......] [PPPPPPPP] gpu-1 [#######.] [#######m]" in planned
     assert fleet.writes() == []
 
     let_start = await hold_new_pods(fleet)
@@ -34,7 +34,7 @@ async def test_the_command_shows_the_plan_and_gives_the_room_to_the_pod_that_it_
     await let_start()
 
     said = (await command.finished(0)).output
-    print(planned, said)
+    assert "NOW gpu-0 [m.......] [PPPPPPPP] gpu-1 [#######.] [#######m]" in said
     assert "moved 1 pod (1 planned), and 1 of 1 Pending pod got a node" in said
     assert {pod.name: pod.node for pod in await fleet.pods() if pod.name in ("big", "small")} == {
         "big": "gpu-0",

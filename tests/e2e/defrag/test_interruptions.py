@@ -47,6 +47,7 @@ async def stopped_at(fleet, step):
     worker, _ = await asyncio.gather(fleet.start_worker(proxy), scatter(fleet, {"gpu-0": [1], "gpu-1": [-7]}))
     await asyncio.gather(*(fleet.patch(name, {"metadata": {"labels": {"pool": "ml"}}}) for name in ("gpu-0", "gpu-1")))
     await apply(fleet, "ml", {"nodeSelector": {"pool": "ml"}})
+    await fleet.apply(workloads.service("gpu-0-app0"))
     await add_pending(fleet, workloads.pod("big", gpus=8))
     trap = proxy.hold(STEPS[step], after=True)
     operation = await start_defrag(fleet, group="ml")
