@@ -28,6 +28,7 @@ from tests.support.alerts import (
     xid,
 )
 from tests.support.bare_metal import add_bare_metal
+from tests.support.defrag import add_pending, scatter
 from tests.support.groups import apply, gpus, node_groups, spec_on, speed_up_clouds, start_apply, start_on_groups
 from tests.support.health import VALIDATION_POD, fault, sweep, validation_pod, with_agents, worker_with
 from tests.support.jobs import start_job_on
@@ -462,3 +463,24 @@ async def rollbacks(fleet, take):
     changing = await start_apply(fleet, "ml", spec | {"accelerator": gpus("A100-80GB")}, timeout="10s")
     await changing.failure("MachinesNotReady")
     await apply(fleet, "ml", spec)
+
+
+@scene
+async def defragmentations(fleet, take):
+    take.while_pending("prepare_defrag_step", "hand_over_room", "end_defrag")
+    await add_cloud_group(fleet, size=3, budget=ONE_AT_A_TIME)
+    await scatter(fleet, {"gpu-0": [1], "gpu-1": [1, 1], "gpu-2": [-4]})
+    await add_pending(fleet, workloads.pod("big", gpus=8))
+    await complete(fleet, "DefragGroup", dry_run=True)
+    await (await begin(fleet, "DefragGroup", group="gpu", free=3)).failure("DefragBlocked")
+
+    let_start = await hold_new_pods(fleet)
+    await (await begin(fleet, "DefragGroup", group="gpu", timeout="2s")).failure("DefragIncomplete")
+    moving = await begin(fleet, "DefragGroup", group="gpu")
+    await fleet.until_pods("gpu-0-app0", lambda pods: len(pods) == 2)
+    await take.half_way("moving pods", moving)
+    await moving.cancel()
+    await let_start()
+
+    await complete(fleet, "DefragGroup", group="gpu")
+    await complete(fleet, "DefragGroup", group="gpu", empty=["gpu-1"])

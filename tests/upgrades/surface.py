@@ -31,6 +31,7 @@ from drover.model.common.durations import DurationSchemaGenerator
 from drover.model.common.errors import Code
 from drover.model.common.notifications import Notification
 from drover.model.common.requests import ApprovalDecision
+from drover.model.defrag.payloads import DefragProgress
 from drover.model.drain.requests import DrainNodeRequest
 from drover.model.groups.status import GroupStatus
 from drover.model.health import agent_api
@@ -68,6 +69,7 @@ CARRIED = {  # the last argument of a run that continues another
     temporal_names.REBOOT_GROUP: RebootProgress,
     temporal_names.DELETE_GROUP: ScaleToZeroProgress,
     temporal_names.HIBERNATE_GROUPS: ScaleToZeroProgress,
+    temporal_names.DEFRAG_GROUP: DefragProgress,
     temporal_names.ALERT_ROUTER: RouterState,
 }
 _OTHER_INPUTS = {
