@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from heapq import heappop, heappush
 
 from drover.model.cluster.objects import Pod
 from drover.plan.autoscaling.pending_pods import collect_demand
@@ -14,6 +15,7 @@ from drover.plan.defrag.room import cost_of
 from drover.plan.defrag.search import Search
 
 _LEAST_EFFORT = 2_000  # for one pod, however many others wait
+_SHARES = 8  # A hard pod may use this many times its share of the effort that is left.
 
 
 @dataclass(eq=False)
@@ -67,12 +69,11 @@ def fit_pending(start: Layout, demands: Sequence[Demand], max_placements: int) -
         shapes = tuple(item.shape for item in demand.items)
         if shapes in refused or sum(item.need[0] for item in demand.items) > layout.spare_gpus + layout.evictable_gpus:
             continue
-        # A hard pod may use several times its share of the effort, but must leave some for the pods after it.
-        share = max(_LEAST_EFFORT * len(shapes), effort.left * 8 // (len(demands) - number + 15))
+        share = max(_LEAST_EFFORT * len(shapes), effort.left * _SHARES // (len(demands) - number + 2 * _SHARES))
         until = effort.spent + share
         grown = placer.place_all(layout, demand.items, until)
         cut_short |= grown is None and effort.has_reached(until)
-        if grown is None and (placed or demand.job or len(demands) == 1):
+        if grown is None and (placed or demand.job or len(demands) <= cheapest.MAX_PODS_AT_ONCE):
             grown = _place_at_once(start, [*placed, *demand.items], layout, IMPOSSIBLE, share)
         if grown and (len(grown.moves) > start.problem.inputs.max_moves or len(grown.placements) > max_placements):
             grown, cut_short = None, True
@@ -104,10 +105,12 @@ class _Placer:
     def _place(self, layout: Layout, item: Item, until: int) -> Layout | None:
         if direct := Search(layout, cheapest.EFFORT_FOR_ONE_NODE).place([item], 0):
             return direct
-        bounds, too_small = self._bounds[item.shape], self._too_small[gpus := item.need[0]]
+        problem, effort, gpus = layout.problem, layout.problem.effort, item.need[0]
+        bounds, too_small, dearer = self._bounds[item.shape], self._too_small[gpus], list[tuple[int, int]]()
+        settle_at = effort.spent + (until - effort.spent) // _SHARES
 
         def attempt(node: int, bound: int) -> Layout | int:
-            if not layout.problem.suits(item, node):
+            if not problem.suits(item, node):
                 return IMPOSSIBLE
             if layout.room[node][0] + sum(bundle.need[0] for bundle in layout.bundles(node)) < gpus:
                 too_small.add(node)
@@ -118,9 +121,18 @@ class _Placer:
                 bounds[key] = outcome
             return bounds[key]
 
+        def attempt_or_settle(node: int, bound: int) -> Layout | int:
+            """Once the pod has had its share of the effort, also try the best of the nodes that need more moves."""
+            if isinstance(outcome := attempt(node, bound), Layout) or outcome == IMPOSSIBLE:
+                return outcome
+            heappush(dearer, (outcome, node))
+            if effort.spent > settle_at and isinstance(settled := attempt(*heappop(dearer)[::-1]), Layout):
+                return settled
+            return outcome
+
         queue = [rank for rank in layout.by_effort(gpus) if rank[-1] not in too_small]
-        layout.problem.effort.spent += len(layout.room) // 16
-        return cheapest_first(queue, attempt, layout.problem.effort, until)
+        effort.spent += len(layout.room) // 16
+        return cheapest_first(queue, attempt_or_settle, effort, until)
 
 
 def _place_on(layout: Layout, item: Item, node: int, bound: int) -> Layout | int:

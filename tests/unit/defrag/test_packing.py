@@ -5,12 +5,14 @@ from datetime import UTC, datetime
 
 import pytest
 
+from drover.kube.decode.devices import decode_resource_slice
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import JobFacts, OwnerRef, Pdb, Pod, Volume, VolumeClaim
 from drover.model.common import marks
 from drover.model.common.enums import GroupKind
 from drover.model.defrag.plan import MAX_PODS_SHOWN, Goal
 from drover.model.nodes.record import Claim, NodeRecord
+from drover.plan.defrag import problem
 from drover.plan.defrag.inputs import DefragInputs
 from drover.plan.defrag.plan import plan_defrag
 from drover.plan.drain.plan_inputs import PlanInputs
@@ -322,3 +324,31 @@ def test_claimed_devices_are_freed_and_taken():
     plan = plan_for(*objects, nodes="")
     assert (sorted(move.destination for move in plan.moves), placed(plan)) == (["b", "c"], {"big": "a"})
     assert not plan_for(*objects, *devices.pod_with_claim("r", "c", [3]), nodes="").moves
+
+
+def partitionable(name):
+    """Return a node with one GPU, which it offers both whole and as two MIG partitions."""
+    manifest = devices.slice_manifest(name, 1, "dra-mig")
+    manifest["spec"]["devices"] += devices.slice_manifest(name, 1)["spec"]["devices"]
+    manifest["spec"]["sharedCounters"] = [{"name": "card", "counters": {"memory": {"value": "80Gi"}}}]
+    for device, memory in zip(manifest["spec"]["devices"], ("40Gi", "40Gi", "80Gi"), strict=True):
+        device["consumesCounters"] = [{"counterSet": "card", "counters": {"memory": {"value": memory}}}]
+    return [devices.dra_node(name)[0], decode_resource_slice(manifest)]
+
+
+def test_a_partition_moves_so_that_a_whole_gpu_can_be_claimed():
+    objects = [*devices.CLASSES, devices.template("whole"), devices.template("half", 1, "mig.nvidia.com")]
+    objects += [*partitionable("a"), *partitionable("b"), waiting(**devices.claim_fields("whole"))]
+    half = objects[-2].devices["b"][0].name
+    objects += [*claiming("x", "a", [half], "half"), *devices.pod_with_claim("p", "b", [half])]
+    plan = plan_for(*objects, nodes="")
+    assert (moves(plan), placed(plan)) == ([("x-0", "b")], {"big": "a"})
+
+
+def test_pods_that_need_cpu_as_well_as_gpus_share_the_effort(monkeypatch):
+    monkeypatch.setattr(problem, "_EFFORT", 100_000)
+    names = [f"n{number}" for number in range(150)]
+    pods = [one for name in names for one in asking(server(name, name, name), cpu=20_000)]
+    pods += [asking([waiting(f"big-{number}", 4)], cpu=50_000 + number)[0] for number in range(30)]
+    plan = plan_for(*pods, nodes=names)
+    assert (plan.achieved, len(plan.moves)) == (30, 60)

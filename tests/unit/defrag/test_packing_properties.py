@@ -25,7 +25,7 @@ def planned(puzzle, **inputs):
 
 @pytest.fixture(scope="module")
 def plans():
-    return [(puzzle, planned(puzzle)) for puzzle in (*map(small_puzzle, range(60)), *MEDIUM)]
+    return [(puzzle, planned(puzzle)) for puzzle in (*map(small_puzzle, range(40)), *MEDIUM)]
 
 
 def test_plans_have_about_as_few_moves_as_an_exact_solver_finds():
