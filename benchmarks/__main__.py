@@ -26,6 +26,7 @@ from benchmarks import (
     traffic,
 )
 from benchmarks.consolidate import measure as consolidate
+from benchmarks.defrag import measure as defrag
 from benchmarks.harness import BenchmarkLab, running_benchmark_lab
 from benchmarks.report import BenchmarkRow, describe_host, print_row
 from drover.model.common.errors import Code, DroverError
@@ -49,6 +50,7 @@ _SHARED_LAB: dict[str, Callable[[BenchmarkLab, int], Rows]] = {
 # These need no lab, or start their own.
 _STANDALONE: dict[str, Callable[[int], Rows]] = {
     "deciding": autoscale_planning.measure,
+    "defrag": defrag.measure,
     "consolidate": consolidate.measure,
     "cost": cost.measure,
     "scrape": scrape.measure,
