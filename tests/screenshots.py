@@ -17,10 +17,12 @@ from drover.lab.agents.fault_injection import inject_fault
 from drover.lab.kube.cluster import LabCluster
 from drover.lab.manifests.workloads import deployment, pdb, pod, service, stateful_set
 from drover.lab.runtime.running import LabOptions, running_lab
+from drover.model.common import marks
 from drover.model.common.enums import Cloud
 from tests.support.clients.browser import chromium
 
 _SMALL = 96
+_FRAGMENTED_NODES = 4
 
 
 async def _small_fleet(lab, cluster, nodes):
@@ -50,6 +52,40 @@ async def _add_problems(lab, cluster, names, post):
     for node in ["train-2", *names[60::150]]:
         await post(f"nodes/{node}/pause", reason="Firmware update")
     await post("groups/serve/scale", count=sum(name.startswith("serve") for name in names) + 2, require_approval=True)
+
+
+async def _defragment(page, lab, cluster, shot, press):
+    """Make room for a Pending pod as an operator would, from the fleet's page to the result."""
+
+    async def in_each_look(name):
+        for look, scheme, width in (("-dark", "dark", 1280), ("-narrow", "light", 390), ("", "light", 1280)):
+            await page.emulate_media(color_scheme=scheme)
+            await page.set_viewport_size({"width": width, "height": 760})
+            await shot(name + look)
+
+    await lab.clouds.add_group(Cloud.AWS, _FRAGMENTED_NODES, "shared")
+    await cluster.add_namespace(cluster.namespace)
+    on_shared = {"nodeSelector": {marks.GROUP: "shared"}}
+    for name, gpus, node in (("chat", 2, 0), ("rerank", 1, 0), ("vision", 4, 1), ("speech", 6, 2), ("code", 7, 3)):
+        await cluster.apply(deployment(name, gpus=gpus, pod_spec=on_shared), on=f"shared-{node}")
+    await cluster.create(pod("large-model", gpus=8, pod_spec=on_shared))
+    await page.goto(lab.server_url)
+    await page.get_by_role("button", name="Defragment shared").wait_for()
+    await in_each_look("fragmented")
+    await shot("fragmented-groups", "/groups")
+    await shot("fragmented-group", "/groups/shared")
+    await press("Defragment shared")
+    await in_each_look("defrag-plan")
+    await page.get_by_text("More options").click()
+    await page.get_by_label("Wait for approval").check()
+    await press("Update the plan")
+    await press("Confirm")
+    await page.get_by_role("link", name="See its plan").click()
+    await page.locator("#packing").wait_for()
+    await in_each_look("defrag-approval")
+    await press("Approve")
+    await page.get_by_text("At the end").wait_for()
+    await in_each_look("defrag-result")
 
 
 async def _take_screenshots(page, lab, kube, folder, *, has_nodes):
@@ -88,6 +124,7 @@ async def _take_screenshots(page, lab, kube, folder, *, has_nodes):
             await page.goto(f"{lab.server_url}/nodes/{node}")
             await press("Drain")
             await shot(name)
+        await _defragment(page, lab, LabCluster(kube, "inference"), shot, press)
     await page.emulate_media(color_scheme="dark")
     await shot("fleet-dark", "/")
     await page.set_viewport_size({"width": 390, "height": 800})
@@ -97,7 +134,7 @@ async def _take_screenshots(page, lab, kube, folder, *, has_nodes):
 
 
 async def main(folder, nodes, readme):
-    options = LabOptions(nodes=0, more_nodes=nodes, pod_start=0, server=True, audit=False)
+    options = LabOptions(nodes=0, more_nodes=nodes + _FRAGMENTED_NODES, pod_start=0, server=True, audit=False)
     with TemporaryDirectory() as scratch:
         async with (
             running_lab(Path(scratch), options) as lab,

@@ -21,7 +21,7 @@ from drover.model.health.results import CheckResult, Dimension
 from drover.model.nodes.record import Entry
 from drover.plan.health.check_config import provisioned_gpu
 from drover.plan.health.node_health import cluster_check_results, unreachable_agent_report
-from drover.plan.views.groups import GroupsView, GroupView, describe_groups
+from drover.plan.views.groups import GroupsView, GroupView, describe_groups, fragmented_groups
 from drover.plan.views.node_history import node_history_entries, released_node_entries
 from drover.plan.views.nodes import Nodes, NodeView, describe_node
 from drover.settings import Settings
@@ -78,6 +78,9 @@ class ClusterReader:
 
     async def group(self, name: str) -> GroupView:
         return (await self.groups(name)).groups[0]
+
+    async def fragmented_groups(self) -> list[str]:
+        return fragmented_groups(await self._read_fleet(None))
 
     async def node_uid(self, node: str) -> str:
         return (await self._read_node(NodeRequest.parse(node).node)).uid

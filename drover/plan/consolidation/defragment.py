@@ -13,7 +13,9 @@ from drover.plan.defrag.plan import plan_defrag
 from drover.plan.drain.plan_inputs import PlanInputs
 from drover.plan.views.fragmentation import stranded_gpus
 
-_MAX_MOVES = 20  # More would take longer than buying the nodes.
+# A larger plan would take longer than buying the nodes.
+_MAX_MOVES = 20
+_MAX_DRAINS_PER_SLOT = 2
 
 
 def choose_defragmentation(
@@ -38,7 +40,9 @@ def choose_defragmentation(
         )
         plan = plan_defrag(fleet, inputs)
         placed = [placement.uid for placement in plan.placements]
-        if plan.moves and _shortage(plan_provisioning(fleet, scopes, now.timestamp(), placed)) < _shortage(purchases):
+        if not 0 < len(plan.steps) <= _MAX_DRAINS_PER_SLOT * limits.free_slots:
+            continue
+        if _shortage(plan_provisioning(fleet, scopes, now.timestamp(), placed)) < _shortage(purchases):
             names = join_some([placement.pod for placement in plan.placements], 3)
             summary = f"Moving {pluralise(len(plan.moves), 'pod')} to make room for {names}"
             return ConsolidationStep(scope.owner, group, summary, for_pods=placed)

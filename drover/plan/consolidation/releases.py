@@ -39,11 +39,11 @@ class _Candidate:
 class ReleaseChooser:
     def __init__(self, fleet: Fleet, limits: ScopeLimits) -> None:
         self._fleet, self._limits, self._scope = fleet, limits, limits.scope
-        found = sorted(self._find_underused(), key=lambda one: (bool(one.state.why), one.share, one.node.name))
-        self._candidates = found[:MAX_UNDERUSED]
         idle = [node.name for node in fleet.nodes if node.record.idle_since][:MAX_NODES]  # These are released anyway.
         drain = PlanInputs(node="", now=limits.now.timestamp())
         self._inputs = DefragInputs(goal=Goal.EMPTY, pinned=limits.recently_moved, closed=idle, drain=drain)
+        found = sorted(self._find_underused(), key=lambda one: (bool(one.state.why), one.share, one.node.name))
+        self._candidates = found[:MAX_UNDERUSED]
 
     @property
     def underused(self) -> dict[str, UnderusedNode]:
@@ -63,7 +63,7 @@ class ReleaseChooser:
         return step
 
     def _find_underused(self) -> Iterator[_Candidate]:
-        fleet, limits = self._fleet, self._limits
+        fleet, limits, mobility = self._fleet, self._limits, Mobility(self._fleet, self._inputs)
         stored, leaving = limits.status.underused, limits.status.running.nodes if limits.status.running else []
         for group in self._scope.groups.values():
             for node in self._scope.nodes[group.name]:
@@ -75,7 +75,8 @@ class ReleaseChooser:
                     if not known or known.since.timestamp() < node.created:  # A new machine can reuse a name.
                         known = UnderusedNode(since=limits.now)
                     candidate = _Candidate(node, group, pods, share, known.model_copy())
-                    candidate.keep(underused.why_node_is_kept(fleet, node, pods, limits.recently_moved))
+                    why = underused.why_node_is_kept(fleet, node, pods, limits.recently_moved)
+                    candidate.keep(why or _why_pods_stay(mobility, candidate))
                     yield candidate
 
     def _due(self) -> Iterator[_Candidate]:
@@ -86,14 +87,13 @@ class ReleaseChooser:
         shapes, waits = underused.waiting_shapes(fleet, self._scope.owner, now.timestamp()), self._why_scope_waits()
         by_group = {name: self._why_group_waits(group) or waits for name, group in self._scope.groups.items()}
         surge_nodes = {node.record.surge.node.name for node in fleet.nodes if node.record.surge}
-        mobility = Mobility(fleet, self._inputs)
         for candidate in free:
             why = "It is a surge node." if candidate.node.name in surge_nodes else by_group[candidate.group.name]
             why = why or underused.why_node_is_wanted(fleet, candidate.node, shapes)
             if not why and now < candidate.state.since + delay:
                 why = f"It has been so for less than {format_duration(delay)}."
-            candidate.keep(why or _why_pods_stay(mobility, candidate))
-            if not candidate.state.why:
+            candidate.keep(why)
+            if not why:
                 yield candidate
 
     def _why_scope_waits(self) -> str:

@@ -136,6 +136,17 @@ def describe_groups(
     return GroupsView(groups=views, cost=costs.total, gpu_nodes_in_no_group=ungrouped, fragmentation=whole)
 
 
+def fragmented_groups(fleet: Fleet) -> list[str]:
+    """Return the groups in which a defragmentation may help, those with the most stranded GPUs first."""
+    pending, members = PendingGpuPods(fleet), defaultdict[str, list[Node]](list)
+    for node, groups in nodes_with_groups(fleet):
+        if groups and groups[0].kind is GroupKind.CUSTOMER:
+            members[groups[0].name].append(node)
+    seen = {name: pending.in_group(nodes) for name, nodes in members.items()}
+    helped = (name for name in seen if seen[name].defrag_may_help)
+    return sorted(helped, key=lambda name: (-(seen[name].stranded_gpus or 0), name))
+
+
 def _describe(
     fleet: Fleet,
     group: Group,

@@ -217,6 +217,13 @@ def test_no_pod_is_moved_if_as_many_nodes_would_be_bought_anyway():
     assert (cluster.look(), cluster.bought()) == (None, 1)
 
 
+@pytest.mark.parametrize(("slots", "moves"), [(1, False), (2, True)])
+def test_a_node_is_bought_if_the_budget_would_make_the_moves_slow(slots, moves):
+    more = [[member(G, name), *server(name, 1)] for name in "cd"]
+    cluster = Cluster(*more, pending(3, gpus=8), on_a=server("a", 1), budget={"maxDisrupted": slots})
+    assert bool(cluster.look()) == moves
+
+
 def test_a_group_at_its_maximum_makes_room_too():
     assert Cluster(pending(gpus=8), maxNodes=2).look().for_pods == ["p-0"]
 

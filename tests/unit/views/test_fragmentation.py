@@ -11,7 +11,7 @@ from drover.model.cluster.dra import ResourceSlice
 from drover.model.cluster.fleet import Fleet
 from drover.model.common import marks
 from drover.plan.views.fragmentation import stranded_gpus
-from drover.plan.views.groups import describe_groups
+from drover.plan.views.groups import describe_groups, fragmented_groups
 from starters._output.groups import show_group, show_groups
 from tests.support.fakes.fleet import group, member, node, pod
 from tests.support.fakes.groups import at
@@ -61,6 +61,7 @@ def test_a_pending_pod_counts_for_each_group_that_could_run_it():
     }
     assert figures(view) == figures(describe_nodes(fleet, fleet.nodes, None)) == (4, 27, 9, True)
     assert figures(describe_nodes(fleet, fleet.nodes, lambda listed: listed.node == "a")) == (4, 27, 5, True)
+    assert fragmented_groups(fleet) == ["g"]
     found = Scrape(render_metrics(fleet_gauges(fleet, BudgetRules(), {}, at(0))).decode())
     assert (found.sum("gpus_stranded", group="g"), found.sum("group_gpu_pods_pending", group="h")) == (9, 2)
     assert (found.sum("gpu_pods_pending"), found.sum("gpus_pending")) == (4, 27)

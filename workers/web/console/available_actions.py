@@ -1,7 +1,6 @@
 """Chooses the runbooks that a page offers. Each runbook still validates its request, so this only avoids refusals."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 
 from drover.control.runbooks import RUNBOOKS, RunbookEntry
 from drover.model.common.enums import GroupKind, Stage, StageMove
@@ -14,7 +13,6 @@ from drover.plan.views.groups import GroupView
 from drover.plan.views.nodes import NodeView
 
 REMOVES_SUBJECT = ("release", "delete")
-_MAX_DEFRAG_BUTTONS = 3
 _MOVES = list(StageMove)
 _TITLES = {
     "repair": "Begin repair",
@@ -58,15 +56,6 @@ def for_node(node: NodeView, kind: GroupKind) -> list[RunbookEntry]:
 
     allowed = (entry for entry in RUNBOOKS if entry.subject_kind == "node" and kind_allows(kind, entry.workflow_type))
     return sorted((entry for entry in allowed if applies(entry.name)), key=lambda entry: entry.name not in _MOVES)
-
-
-def groups_to_defragment(nodes: Iterable[NodeView], kinds: Mapping[str, GroupKind]) -> list[str]:
-    """Return the few groups with the most stranded GPUs, among those whose pods may be moved."""
-    stranded = Counter[str]()
-    for node in nodes:
-        if kinds.get(node.group) is GroupKind.CUSTOMER and node.gpus_stranded:
-            stranded[node.group] += node.gpus_stranded
-    return [group for group, _ in stranded.most_common(_MAX_DEFRAG_BUTTONS)]
 
 
 def for_group(group: GroupView) -> list[RunbookEntry]:

@@ -12,7 +12,7 @@ from drover.model.common.errors import Code, DroverError
 from drover.model.groups.status import Group
 from drover.model.nodes.record import Entry
 from workers.web.bodies import parse_query
-from workers.web.console.available_actions import for_node, groups_to_defragment
+from workers.web.console.available_actions import for_node
 from workers.web.console.cards import check_cards
 from workers.web.console.operations import operations_on
 from workers.web.console.rendering import PageFrame, render_page
@@ -43,7 +43,7 @@ async def fleet(request: Request, deps: InjectedDeps) -> Response:
     tile_groups = [group for group in group_tiles(shown.tiles, groups) if group.tiles or not is_filtered]
     status = http_status_of(error) if error else 200 if reader else 503
     view = {"fleet": fleet, "shown": shown, "tile_groups": tile_groups, "groups": groups, "stages": list(Stage)}
-    fragmented = groups_to_defragment((tile.node for tile in fleet.tiles), {group.name: group.kind for group in groups})
+    fragmented = await reader.fragmented_groups() if reader and fragmentation and fragmentation.defrag_may_help else []
     view |= {"fragmentation": fragmentation, "fragmented_groups": fragmented}
     view["group_choices"] = [(group.name, group.name) for group in groups]
     return render_page(request, "fleet", frame, status, filters=filters, is_filtered=is_filtered, error=error, **view)

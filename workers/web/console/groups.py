@@ -43,10 +43,8 @@ def workload_distribution(group: GroupView) -> list[WorkloadSpread]:
 @routes.get("/groups")
 async def list_groups(request: Request, deps: InjectedDeps) -> Response:
     frame = await PageFrame.load(deps)
-    view = await frame.cluster.reader.groups() if frame.cluster.reader else None
-    groups = view.groups if view else []
-    nodes, kinds = (node for group in groups for node in group.nodes), {group.group: group.kind for group in groups}
-    fragmented = available_actions.groups_to_defragment(nodes, kinds)
+    view = await reader.groups() if (reader := frame.cluster.reader) else None
+    fragmented = await reader.fragmented_groups() if reader and view and view.fragmentation.defrag_may_help else []
     return render_page(request, "groups", frame, 200 if view else 503, view=view, fragmented_groups=fragmented)
 
 
