@@ -1,7 +1,7 @@
 """Tests running a drain from the real Temporal UI in a browser."""
 
 import json
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 from uuid import uuid4
 
 import pytest
@@ -74,16 +74,16 @@ class Ui:
 
 
 @pytest.fixture(scope="module")
-async def browser():
-    async with chromium() as browser:
-        yield browser
+async def page(bench):
+    """The tests share one page, whose cache spares each load the compiling of the UI's scripts."""
+    async with chromium(only=urlsplit(bench.lab.ui_url).netloc) as browser:
+        yield await browser.new_page(viewport={"width": 1400, "height": 1000}, reduced_motion="reduce")
 
 
 @pytest.fixture
-async def ui(browser, fleet):
-    async with await browser.new_context(viewport={"width": 1400, "height": 1000}) as context:
-        await context.route(lambda url: not url.startswith(f"{fleet.lab.ui_url}/"), lambda route: route.abort())
-        yield Ui(await context.new_page(), fleet)
+async def ui(page, fleet):
+    yield Ui(page, fleet)
+    await page.goto("about:blank")
 
 
 async def hold_replacements(fleet, held=True):

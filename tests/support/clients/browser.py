@@ -14,14 +14,17 @@ _LOOPBACK_ONLY = [
     "--disable-component-update",
     "--disable-sync",
     "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 
 
 @asynccontextmanager
-async def chromium():
+async def chromium(only=None):
+    """`only` is the one HOST:PORT that the browser may reach."""
+    rules = f"MAP {only} {only}, MAP * ~NOTFOUND" if only else "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=_LOOPBACK_ONLY)
+        browser = await playwright.chromium.launch(
+            executable_path=CHROMIUM, args=[*_LOOPBACK_ONLY, f"--host-resolver-rules={rules}"]
+        )
         try:
             yield browser
         finally:
