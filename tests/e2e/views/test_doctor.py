@@ -113,13 +113,14 @@ async def test_without_temporal_doctor_still_names_the_missing_permissions(fleet
 
 
 async def test_accelerators_asks_the_cloud_once_and_then_imports_no_sdk(fleet, settings_with):
-    env = settings_with(aws=account(fleet, Cloud.AWS)) | {"PYTHONPROFILEIMPORTTIME": "1"}
+    env = settings_with(aws=account(fleet, Cloud.AWS))
     calls = fleet.lab.clouds.emulators[Cloud.AWS].calls
 
-    async def accelerators(*words, status=0):
-        return await fleet.drover("accelerators", "--provider", "AWS", *words, env=env, status=status)
+    async def accelerators(*words, status=0, lists_imports=False):
+        more = {"PYTHONPROFILEIMPORTTIME": "1"} if lists_imports else {}  # which takes a new interpreter
+        return await fleet.drover("accelerators", "--provider", "AWS", *words, env=env | more, status=status)
 
-    first = await accelerators("--region", "us-west-2")
+    first = await accelerators("--region", "us-west-2", lists_imports=True)
     assert "nvidia H100 80 GB 8 p5.48xlarge 192 2,048 GiB $56.00 $22.40 us-west-2a, us-west-2b" in first.output
     assert "p6-b200.48xlarge 192 2,048 GiB - - us-west-2c" in first.output
     assert "The lab's prices are made up." in first.output
@@ -127,7 +128,8 @@ async def test_accelerators_asks_the_cloud_once_and_then_imports_no_sdk(fleet, s
 
     calls.clear()
     spelt = await asyncio.gather(
-        *(accelerators("--model", spelling, "--json") for spelling in ("H100", "h100", "nvidia-h100"))
+        accelerators("--model", "H100", "--json", lists_imports=True),
+        *(accelerators("--model", spelling, "--json") for spelling in ("h100", "nvidia-h100")),
     )
     assert spelt[0].json == spelt[1].json == spelt[2].json
     assert [(accelerator["model"], accelerator["counts"]) for accelerator in spelt[0].json["accelerators"]] == [

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import sys
 import time
 from contextlib import suppress
 
@@ -15,7 +14,7 @@ from drover.model.common.errors import DroverError
 from drover.temporal import outbox
 from drover.temporal.router import HistorySize, RouterClient
 from tests.support.clients.alert_senders import alertmanager_alert, alertmanager_group, json_bytes, spot_warning
-from tests.support.processes.commands import run
+from tests.support.processes.commands import Command
 from tests.support.processes.server import alerts_to, serving, signals_to
 from tests.support.servers.relay import relaying
 
@@ -152,10 +151,11 @@ async def test_without_temporal_the_server_starts_asks_for_retries_recovers_and_
             assert await server.process.wait() == 0
 
 
-async def test_the_server_does_not_start_without_a_token_or_on_a_port_in_use(bench, server):
+async def test_the_server_does_not_start_without_a_token_or_on_a_port_in_use(bench, server, tmp_path):
     async def refusal(**variables):
-        command = (sys.executable, "-m", "starters.serve", f"--port={server.port}")
-        return (await run(*command, env=bench.lab.environment() | variables, status=2)).output
+        env = bench.lab.environment() | variables
+        command = await Command.start_module("starters.serve", f"--port={server.port}", env=env, cwd=tmp_path)
+        return (await command.finished(2)).output
 
     no_token, in_use = await asyncio.gather(refusal(DROVER_ALERT_TOKEN=" "), refusal())
     assert "Set DROVER_ALERT_TOKEN" in no_token
