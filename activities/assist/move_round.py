@@ -12,7 +12,7 @@ from drover.model.common.errors import Code, DroverError
 from drover.model.drain.plan import Blocker, Method
 from drover.model.nodes.record import NodeRecord
 from drover.plan.assist import asked_pods
-from drover.plan.assist.plan import describe_left, moves_stopped_by
+from drover.plan.assist.plan import describe_left, moves_stopped_by, returned_pod_blocker
 from drover.plan.drain.context import DrainProgress
 
 
@@ -34,6 +34,9 @@ class AssistRound(MoveRound):
             self._require_still_wanted(node)
         if unplanned := set(wanted) - {move.uid for move in self._drain.moves}:
             await self._plan_latecomers(sorted(unplanned))
+            return DrainProgress()
+        if blocker := returned_pod_blocker(fleet, self._drain.node, self._drain.moves, self._drain.started):
+            await self._give_up_on(blocker)
             return DrainProgress()
         return await super()._reconcile_once()
 
@@ -65,7 +68,7 @@ class AssistRound(MoveRound):
 
     async def _give_up_on(self, blocker: Blocker) -> None:
         deps = self._deps
-        if not (stopped := moves_stopped_by(blocker, list(self._drain.moves))):
+        if not (stopped := moves_stopped_by(blocker, self._drain.moves)):
             raise blocker.to_error()
         uids = {move.uid for move in stopped}
         if await orphan_job_moves(deps, self._operation, {move.workload for move in stopped}):

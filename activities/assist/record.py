@@ -70,7 +70,8 @@ class AssistActivities(Activities):
         await roll_back_operation(deps, target.operation, entry, ends_assist=False)
 
         def settle(node: Node, record: NodeRecord) -> None:
-            record.add_entry(entry)
+            if end.detail:
+                record.add_entry(entry)
             if record.is_assisted_by(target.operation):
                 asked_pods.end_assist(deps.fleet, node, record, time.time(), gives_up=False)
 

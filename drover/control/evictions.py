@@ -23,6 +23,7 @@ from drover.model.common import temporal_names as names
 from drover.model.common.errors import DroverError
 from drover.model.common.requests import as_note
 from drover.model.common.text import as_summary
+from drover.plan.assist.asked_pods import MEMORY_SECONDS
 from drover.plan.assist.eligibility import Reason, cordon_of
 from drover.plan.assist.verdict import RETRY_SECONDS, Decision, ServerState, decide
 from drover.settings import Settings
@@ -192,5 +193,6 @@ class EvictionReviewer:
             node = cache.fleet.nodes.get(pod.node) if (pod := cache.fleet.pods.get(uid)) else None
             return node is not None and cordon_of(node) == cordon
 
-        self._first_seen = {key: at for key, at in self._first_seen.items() if is_current(*key)}
+        oldest = time.time() - MEMORY_SECONDS
+        self._first_seen = {key: at for key, at in self._first_seen.items() if at > oldest and is_current(*key)}
         self._sent_at = {key: at for key, at in self._sent_at.items() if key[0] in self._first_seen}

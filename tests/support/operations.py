@@ -10,6 +10,7 @@ from temporalio.service import RPCError
 from drover.lab import lab_marks
 from drover.lab.kube.objects import ZONE
 from drover.lab.manifests import workloads
+from drover.model.common.temporal_names import operation_id
 
 SOURCE = "gpu-0"
 RESULT_SECONDS = 90
@@ -82,6 +83,10 @@ async def start_drain(fleet, node=SOURCE, **fields):
 
 async def start_recall(fleet, node=SOURCE, **fields):
     return await start(fleet, "RecallNode", node, **fields)
+
+
+def assist_of(fleet, node=SOURCE):
+    return OperationHandle(fleet, fleet.temporal.get_workflow_handle(operation_id(fleet.task_queue, "assist", node)))
 
 
 async def drain(fleet, node=SOURCE, **fields):

@@ -12,6 +12,7 @@ import yaml
 from drover.kube.budgets.halt import HaltStore
 from drover.lab import lab_marks
 from drover.lab.manifests import workloads
+from drover.lab.owners.drainers import KURED
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
 from drover.model.common.temporal_names import WAKE_SIGNAL
@@ -34,7 +35,15 @@ from tests.support.health import VALIDATION_POD, fault, sweep, validation_pod, w
 from tests.support.jobs import start_job_on
 from tests.support.machines import add_cloud_group, expect_failure, make_unreachable, run_on_node
 from tests.support.node_owners import node_owners
-from tests.support.operations import OperationHandle, hold_new_pods, model_server, start, start_drain, start_recall
+from tests.support.operations import (
+    OperationHandle,
+    assist_of,
+    hold_new_pods,
+    model_server,
+    start,
+    start_drain,
+    start_recall,
+)
 from tests.support.servers.webhook_listener import WebhookListener
 from tests.support.shared_lab import AGENT_GROUP, DROVER_NAMESPACE
 from tests.upgrades.observing import observed_surface
@@ -132,6 +141,42 @@ async def approvals(fleet, take):
         await denied.ask("deny", reason="not yet")
         await denied.failure("Denied")
         await expect_failure(fleet, "PauseNode", "ApprovalExpired", require_approval=True, approve_within="1s")
+
+
+@scene
+async def assists(fleet, take):
+    await fleet.apply(*model_server(), workloads.stateful_set("db"), on="gpu-0")
+    await fleet.assist_drains()
+    assisting = assist_of(fleet)
+    let_go = await hold_new_pods(fleet)
+    await fleet.cordon("gpu-0")
+    await run_on_node(fleet, "AssistDrain", dry_run=True)
+
+    async def begin_moving():
+        evicting = asyncio.create_task(KURED.evict(fleet.kube, await fleet.pod("llm")))
+        await fleet.until_pods("llm", lambda pods: len(pods) == 2)
+        await assisting.until_waiting("is starting")
+        return evicting
+
+    (await begin_moving()).cancel()
+    await fleet.cordon("gpu-0", False)
+    await assisting.failure("Cancelled")
+    await fleet.until_pods("llm", lambda pods: len(pods) == 1)
+
+    await fleet.cordon("gpu-0")
+    evictions = [await begin_moving(), asyncio.create_task(KURED.evict(fleet.kube, await fleet.pod("db")))]
+    await assisting.until(lambda status: "2 pods" in status["step"])
+    await take.half_way("moving pods", assisting)
+    await let_go()
+    await asyncio.gather(*evictions, assisting.result())
+
+    await hold_new_pods(fleet)
+    pod = await fleet.pod("llm")
+    evicting = asyncio.create_task(KURED.evict(fleet.kube, pod))
+    await fleet.until_pods("llm", lambda pods: len(pods) == 2)
+    evicting.cancel()
+    await assist_of(fleet, pod.node).cancel()
+    take.while_pending("record_evictions", "finish_assist")
 
 
 @scene

@@ -31,7 +31,7 @@ class AssistDrain(Runbook):
         super().__init__()
         self._requests: list[AssistRequest] = []  # those that are not yet recorded on the Node
         self._has_pods = False  # the Node may list pods that no drain has taken on yet
-        self._has_begun = False
+        self._has_begun = False  # after that, a request that cannot be recorded no longer fails the workflow
         self._error: DroverError | None = None
 
     @workflow.signal(name=EVICTIONS_SIGNAL)
@@ -63,12 +63,11 @@ class AssistDrain(Runbook):
         return DrainResult.preview(plan, "" if plan.drains else f"Drover would move no pod off {request.node}.")
 
     async def _assist(self, request: AssistRequest, target: NodeTarget) -> DrainResult:
-        result = DrainResult(node=request.node, message=f"No eviction from {request.node} is waiting for a move.")
+        result = DrainResult(node=request.node, message=f"Drover had no pod to move off {request.node}.")
         renew = run_abandonable(AssistActivities.renew_assist, NodeInput(target=target), "Show that Drover is at work")
         tasks = [asyncio.create_task(self._keep_recording(target)), asyncio.create_task(renew)]
         try:
-            # Nothing is awaited between this check and the end, so no signal is lost.
-            while self._requests or self._has_pods:
+            while self._requests or self._has_pods:  # Nothing is awaited after this check, so no signal is lost.
                 await workflow.wait_condition(lambda: self._has_pods or not self._requests)
                 if self._has_pods:
                     result = await self._move_or_undo(self._drainer(request, target, []), result)
@@ -99,18 +98,22 @@ class AssistDrain(Runbook):
 
     async def _move_or_undo(self, drainer: NodeDrainer, so_far: DrainResult) -> DrainResult:
         """Move the recorded pods. A failure ends the workflow only if no later drain has asked for any meanwhile."""
-        self._has_begun, self._has_pods, self._error = True, False, None
+        self._has_begun, self._has_pods = True, False
         try:
             async with drainer.drained_node():
                 result = drainer.build_result("")
-                end = drainer.input.end_input("; ".join([drainer.summary, *result.warnings]))
-                self._has_pods = False  # the activity answers for everything that is recorded by now
+                has_news = result.moved or result.warnings  # An undo may already have let the recorded pods pass.
+                end = drainer.input.end_input("; ".join([drainer.summary, *result.warnings]) if has_news else "")
+                self._has_pods = False  # The activity answers for everything that is recorded by now.
                 if await run_shielded(AssistActivities.finish_assist, end, f"Leave {so_far.node} to the other tool"):
                     self._has_pods = True
         except DroverError as error:
             self._error = error
             self._has_pods = self._has_pods and error.code is not Code.NODE_GONE
             return so_far
+        if not has_news:
+            return so_far
+        self._error = None
         for name in ("moved", "outages", "cutovers", "warnings"):
             setattr(result, name, [*getattr(so_far, name), *getattr(result, name)])
         result.message = f"Assisted the drain of {result.node}: {summarise_drain(result.moved, result.cutovers)}."

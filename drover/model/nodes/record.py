@@ -279,6 +279,11 @@ class NodeRecord(RecordWithHistory):
             return self.claimed_by(operation)
         return self.intent is not None and self.intent.operation.key == operation.key
 
+    @property
+    def evictions_pass_at(self) -> float:
+        """When the first of the evictions that wait for Drover will pass anyway."""
+        return min((entry.until for entry in self.evictions if entry.is_moving), default=float("inf"))
+
     def is_assisted_by(self, operation: Operation) -> bool:
         return self.assist is not None and self.assist.operation.key == operation.key
 

@@ -13,7 +13,7 @@ LEASE_SECONDS = 20  # This outlasts the takeover of a killed worker's activities
 RENEW_SECONDS = 5
 _STALE_SECONDS = 30  # Every drainer retries sooner, so nobody is waiting for an older request.
 _SAME_DRAIN_SECONDS = 300  # Karpenter asks for a node's pods in groups, one after another.
-_MEMORY_SECONDS = 24 * 3600
+MEMORY_SECONDS = 24 * 3600
 
 
 def entry_for(node: Node, uid: str) -> AskedPod | None:
@@ -107,7 +107,7 @@ def remembered(fleet: Fleet, node: Node, now: float) -> list[AskedPod]:
         if entry.is_moving:  # Someone has removed the assist's mark.
             return False
         may_be_asked_again = _is_live(fleet, entry) and (entry.state is AskState.UNDONE or is_current(node, entry))
-        return now < entry.at + (_MEMORY_SECONDS if may_be_asked_again else _SAME_DRAIN_SECONDS)
+        return now < entry.at + (MEMORY_SECONDS if may_be_asked_again else _SAME_DRAIN_SECONDS)
 
     return [entry.model_copy() for entry in node.record.evictions if node.record.assist or is_of_use(entry)]
 

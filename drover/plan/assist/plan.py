@@ -1,10 +1,12 @@
 """Plans an assisted drain. Nothing blocks one: a pod that Drover cannot move is left to its eviction."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from drover.model.cluster.fleet import Fleet
 from drover.model.drain.plan import Blocker, Caution, Method, Move, Plan
 from drover.plan.assist.eligibility import cordon_of
+from drover.plan.drain import blockers
 from drover.plan.drain.plan import plan_drain
 from drover.plan.drain.plan_inputs import PlanInputs
 
@@ -28,10 +30,21 @@ def plan_assist(fleet: Fleet, inputs: PlanInputs) -> Plan:
         chosen -= {move.uid for move in left}
 
 
-def moves_stopped_by(blocker: Blocker, moves: list[Move]) -> list[Move]:
+def moves_stopped_by(blocker: Blocker, moves: Sequence[Move]) -> list[Move]:
     """Return the moves that cannot go on. The ranks of a job move together or not at all."""
     jobs = {blocker.workload, *(move.workload for move in moves if move.pod == blocker.pod)}
     return [move for move in moves if move.pod == blocker.pod or (move.method is Method.JOB and move.workload in jobs)]
+
+
+def returned_pod_blocker(fleet: Fleet, node: str, moves: Sequence[Move], since: float) -> Blocker | None:
+    """Return a blocker for a move whose replacement has landed on the same node, because it tolerates every taint."""
+    planned = {move.uid for move in moves}
+    for move in moves:
+        peers = fleet.pods_of(move.headcount.workload_uid) if move.may_return and move.headcount else []
+        for new in peers:
+            if new.live and new.node == node and new.created >= int(since) and new.uid not in planned:
+                return blockers.pod_returns(new, fleet.workload_of(new)).model_copy(update={"pod": move.pod})
+    return None
 
 
 def describe_left(move: Move, blocker: Blocker) -> str:

@@ -54,6 +54,8 @@ def decide(fleet: Fleet, eviction: Eviction, state: ServerState) -> Decision:
     if reason and not is_stopping:
         return Decision(reason)
     cordon = cordon_of(node)
+    if cordon and not entry and any((old.pod, old.cordon) == (pod.key, cordon) for old in node.record.evictions):
+        return Decision(Reason.CANNOT_HELP)  # It has come back in spite of the cordon, and would do so again.
     first = state.first_seen.get((pod.uid, cordon), state.now)
     first = state.now if entry and first < entry.at else first
     ask = Ask(uid=pod.uid, caller=eviction.caller, cordoned=bool(cordon), first_at=first, last_at=state.now)
@@ -94,7 +96,7 @@ def _retries_moved_pod(fleet: Fleet, eviction: Eviction, namesake: Pod | None, n
         for entry in node.record.evictions:
             is_theirs = entry.pod == eviction.pod and eviction.caller in entry.callers
             has_moved = entry.state in (AskState.MOVING, AskState.MOVED) and not fleet.pods.get(entry.uid)
-            is_recent = entry.is_moving or now < entry.at + RETRY_SECONDS
+            is_recent = now < (entry.until if entry.is_moving else entry.at) + RETRY_SECONDS
             if is_theirs and has_moved and is_recent and (cordon_of(node) or not entry.cordon):
                 return True
     return False

@@ -14,13 +14,14 @@ from drover.plan.drain.actions import CallForCheckpoint, NextActions, RequestChe
 
 _MARGIN_SECONDS = 2
 _STALE_SECONDS = 60  # a request is made again once its deadline is this long past
-_TIME_TO_MOVE = 60  # kept back before a cloud's deadline, to find capacity
+_TIME_TO_MOVE = 60  # kept back before a cloud's deadline or another tool's eviction, to find capacity
 
 
 @dataclass(frozen=True)
 class PreStopLimits:
     max_seconds: float  # of each wait
     due: float = float("inf")  # when a cloud's deadline stops the pods
+    evicted_at: float = float("inf")  # when another tool's eviction no longer waits
 
     @classmethod
     def from_settings(cls, settings: MoveSettings, *, faulty: bool) -> "PreStopLimits":
@@ -33,7 +34,8 @@ class PreStopLimits:
         longest = cls.from_settings(settings, faulty=any(node.record.recall for node in nodes)).max_seconds
         noticed = (node.record for node in nodes if node.record.claim and node.record.claim.notice)
         deadlines = [record.notice_deadline.timestamp() for record in noticed if record.notice_deadline]
-        return cls(longest, latest_stop_time(min(deadlines, default=float("inf")), pods))
+        evicted_at = min((node.record.evictions_pass_at for node in nodes), default=float("inf"))
+        return cls(longest, latest_stop_time(min(deadlines, default=float("inf")), pods), evicted_at)
 
     def checkpoint_seconds(self, pods: Sequence[Pod]) -> float:
         return min(max((pod.preferences.checkpoint_seconds for pod in pods), default=0), self.max_seconds)
@@ -47,7 +49,8 @@ def latest_stop_time(deadline: float, pods: Sequence[Pod]) -> float:
 
 
 def wait_for_completion(name: str, pods: Sequence[Pod], since: float, now: float, limits: PreStopLimits) -> Wait | None:
-    until = min(since + limits.finish_seconds(pods), limits.due - limits.checkpoint_seconds(pods) - _TIME_TO_MOVE)
+    end = min(limits.due, limits.evicted_at)
+    until = min(since + limits.finish_seconds(pods), end - limits.checkpoint_seconds(pods) - _TIME_TO_MOVE)
     waits = limits.finish_seconds(pods) and now < until
     return Wait(f"{name} is left to finish, until {_format_time(until)}") if waits else None
 

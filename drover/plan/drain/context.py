@@ -103,7 +103,9 @@ class ReconcileContext:
 
     def pulls_for(self, operation: Operation) -> ImagePulls:
         limit = self.drain.settings.pull_timeout.total_seconds()
-        return ImagePulls(self.fleet, operation, self._refusals, PullTiming(self.now, limit, self.drain.deadline))
+        node = self.fleet.nodes.get(self.drain.node)
+        deadline = min(self.drain.deadline, node.record.evictions_pass_at) if node else self.drain.deadline
+        return ImagePulls(self.fleet, operation, self._refusals, PullTiming(self.now, limit, deadline))
 
     def pre_stop_limits(self, pods: Sequence[Pod]) -> PreStopLimits:
         node = self.fleet.nodes.get(self.drain.node)

@@ -9,17 +9,20 @@ from drover.kube.client import ApiError
 from drover.lab import lab_marks
 from drover.lab.manifests import workloads
 from drover.lab.owners.controller import request_eviction
-from drover.lab.owners.drainers import CLUSTER_AUTOSCALER, KURED
+from drover.lab.owners.drainers import CLUSTER_AUTOSCALER, KARPENTER, KURED
 from drover.model.common import marks
-from drover.model.common.temporal_names import operation_id
 from tests.support.jobs import add_spares, assert_job_unaffected, ever_bound, nodes_of, start_job_on
-from tests.support.operations import SOURCE, OperationHandle, assert_untouched, hold_new_pods, model_server, start
+from tests.support.operations import (
+    SOURCE,
+    assert_untouched,
+    assist_of,
+    hold_new_pods,
+    model_server,
+    start,
+    start_drain,
+)
 
 AUTOSCALER = replace(CLUSTER_AUTOSCALER, delay=0, first_retry=0.5, longest_retry=0.5)
-
-
-def assist_of(fleet, node=SOURCE):
-    return OperationHandle(fleet, fleet.temporal.get_workflow_handle(operation_id(fleet.task_queue, "assist", node)))
 
 
 async def refusal_of(fleet, pod):
@@ -94,6 +97,51 @@ async def test_a_move_is_undone_when_the_tool_gives_up_but_carried_through_the_s
     await let_go()
     assert [move["uid"] for move in (await assist_of(fleet).result())["moved"]] == [old.uid]
     assert await fleet.outages.seconds("llm") == 0
+
+
+async def test_a_pod_whose_replacement_comes_back_to_the_node_is_left_to_its_eviction(fleet):
+    preferred = {
+        "weight": 100,
+        "preference": {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [SOURCE]}]},
+    }
+    affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [preferred]}}
+    spec = {"tolerations": [{"operator": "Exists"}], "affinity": affinity}
+    await fleet.apply(workloads.deployment("llm", pod_spec=spec), on=SOURCE)
+    await fleet.assist_drains()
+    await hold_new_pods(fleet)
+    old = await fleet.pod("llm")
+
+    assert (await KURED.evict(fleet.kube, old)).finished
+
+    assert "keeps putting its pods back" in (await assist_of(fleet).result())["warnings"][-1]
+
+
+async def test_the_assist_succeeds_if_the_tool_deletes_the_node_before_the_replacement_is_ready(fleet):
+    await fleet.apply(workloads.stateful_set("db"), on=SOURCE)
+    await fleet.assist_drains()
+    await hold_new_pods(fleet)
+
+    assert (await KARPENTER.drain(fleet.kube, SOURCE)).finished
+    await fleet.delete(await fleet.node(SOURCE))
+
+    assert [outage["ongoing"] for outage in (await assist_of(fleet).result())["outages"]] == [True]
+    await fleet.until_pods("db", lambda pods: [bool(pod.node) for pod in pods] == [True])
+
+
+async def test_an_eviction_waits_while_a_drain_of_drovers_own_moves_the_pod(fleet):
+    await fleet.apply(workloads.deployment("llm"), on=SOURCE)
+    old = await fleet.pod("llm")
+    await fleet.assist_drains()
+    let_go = await hold_new_pods(fleet)
+    draining = await start_drain(fleet)
+    await until_replacement(fleet)
+
+    assert (await refusal_of(fleet, old)).status == 429
+    await fleet.until(lambda: fleet.node(SOURCE), lambda node: marks.ASSIST in node.annotations)
+    await let_go()
+
+    assert [move["uid"] for move in (await draining.result())["moved"]] == [old.uid]
+    assert (await assist_of(fleet).result())["moved"] == []
 
 
 async def test_draining_several_nodes_of_a_job_in_turn_restarts_it_once(fleet):

@@ -1,6 +1,6 @@
 """Fakes for the runbooks on one node. Each answers as the real activity does when nothing goes wrong."""
 
-from tests.support.runbooks.harness import from_now, refusal
+from tests.support.runbooks.harness import from_now, refusal, wait_forever
 
 NODE = {"node": "gpu-1"}
 DRAIN_STEPS = ["admit_drain", "move_pods"]
@@ -60,6 +60,7 @@ DRAIN = LOOKUP | {
     "finish_drain": lambda end: node_result(end, cordoned=True),
     "undo_drain": [],
 }
+ASSIST = DRAIN | {"record_evictions": ["uid-web-1"], "renew_assist": wait_forever, "finish_assist": False}
 READINESS_GATE = {"pass_gate": PASSED, "leave_gate": None}
 RELEASE = DRAIN | {"check_release": _machine, "release_machine": None}
 REBOOT = DRAIN | {
