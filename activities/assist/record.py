@@ -54,6 +54,7 @@ class AssistActivities(Activities):
                 record.assist.lease_until = int(time.time()) + asked_pods.LEASE_SECONDS
 
         while True:
+            deps.cache.require_current()
             node = deps.fleet.nodes.get(target.node.name)
             is_due = node and asked_pods.is_due_for_renewal(node.record, target.operation, time.time())
             if is_due and await deps.liveness.is_activity_current():

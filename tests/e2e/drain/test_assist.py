@@ -5,12 +5,16 @@ from dataclasses import replace
 
 import pytest
 
+from drover.kube.cache import ClusterCache
 from drover.kube.client import ApiError
+from drover.kube.decode.pods import decode_pod
+from drover.kube.pods import PodOperations
 from drover.lab import lab_marks
 from drover.lab.manifests import workloads
 from drover.lab.owners.controller import request_eviction
 from drover.lab.owners.drainers import CLUSTER_AUTOSCALER, KARPENTER, KURED
 from drover.model.common import marks
+from tests.support.alerts import enable_automation, notice, send_alerts
 from tests.support.jobs import add_spares, assert_job_unaffected, ever_bound, nodes_of, start_job_on
 from tests.support.operations import (
     SOURCE,
@@ -142,6 +146,24 @@ async def test_an_eviction_waits_while_a_drain_of_drovers_own_moves_the_pod(flee
 
     assert [move["uid"] for move in (await draining.result())["moved"]] == [old.uid]
     assert (await assist_of(fleet).result())["moved"] == []
+
+
+async def test_a_clouds_notice_takes_over_and_a_workers_own_eviction_passes_under_any_name(fleet):
+    await enable_automation(fleet)
+    await fleet.apply(*model_server(), workloads.deployment("own"), on=SOURCE)
+    old, own = await fleet.pod("llm"), await fleet.pod("own")
+    await fleet.assist_drains()
+    let_go = await hold_new_pods(fleet)
+    await PodOperations(ClusterCache(fleet.kube), "", "").evict(decode_pod(own))
+    await refusal_of(fleet, old)
+    await until_replacement(fleet)
+
+    await send_alerts(fleet, notice(SOURCE, 120))
+    await assist_of(fleet).failure("Cancelled")
+    await let_go()
+
+    await fleet.until_node(SOURCE, lambda node: "drained" in node.actions)
+    assert await fleet.outages.seconds("llm") == 0
 
 
 async def test_draining_several_nodes_of_a_job_in_turn_restarts_it_once(fleet):
