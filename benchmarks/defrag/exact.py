@@ -73,7 +73,7 @@ def _deadlock(puzzle: Puzzle, moves: Mapping[Task, int]) -> tuple[dict[Task, int
         fewer = {other: node for other, node in core.items() if other != task}
         if not _can_be_ordered(puzzle, fewer, [*gone, task]):
             core, gone = fewer, [*gone, task]
-    helpers = []
+    helpers: list[Task] = []
     for task in sorted(puzzle.running, key=lambda task: task.size):
         if task.movable and task not in moves and task.node in core.values():
             (helpers if _can_be_ordered(puzzle, core, [*gone, task]) else gone).append(task)

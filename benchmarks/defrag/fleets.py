@@ -113,7 +113,7 @@ def large_puzzle(
     random, puzzle = Random(seed), Puzzle([(8, 96)] * nodes, free=free)
     places = []
     for node in range(nodes):
-        sizes, left = [], max(1, min(8, round(random.gauss(8 * load, 1))))
+        sizes, left = list[int](), max(1, min(8, round(random.gauss(8 * load, 1))))
         while left and len(sizes) < 5:
             sizes.append(random.choice([size for size in (1, 1, 1, 2, 2, 4) if size <= left]))
             left -= sizes[-1]

@@ -162,7 +162,9 @@ def _place_at_once(start: Layout, items: Sequence[Item], known: Layout, below: i
         if bound >= min(below, max(least, known.cost) + cheapest.MAX_EXTRA_MOVES_IN_PLAN):
             return IMPOSSIBLE
         search = Search(start, (until - effort.spent) // 2)
-        return search.place(items, bound) or bound + (1 if search.gave_up else search.needs_slack)
+        if found := search.place(items, bound):
+            return found if len(found.moves) <= start.problem.inputs.max_moves else IMPOSSIBLE
+        return bound + (1 if search.gave_up else search.needs_slack)
 
     return cheapest_first([(least, 0)], attempt, effort, until)
 

@@ -5,15 +5,17 @@ from itertools import combinations
 from math import comb
 
 from drover.model.cluster.objects import Pod
+from drover.model.common.errors import Code
 from drover.model.defrag.plan import Goal
 from drover.model.drain.plan import Blocker, Method
 from drover.plan.defrag import cheapest
 from drover.plan.defrag.cheapest import Outcome, cheapest_first
-from drover.plan.defrag.layout import IMPOSSIBLE, Layout
+from drover.plan.defrag.layout import IMPOSSIBLE, Layout, Rank
 from drover.plan.defrag.mobility import why_node_keeps_pods
 from drover.plan.defrag.problem import Problem, Way
 from drover.plan.defrag.room import cost_of
 from drover.plan.defrag.search import Search
+from drover.plan.drain.blockers import pod_blocker
 
 _MAX_COMBINATIONS = 500
 
@@ -21,10 +23,25 @@ _MAX_COMBINATIONS = 500
 def pods_in_the_way(problem: Problem, node: int) -> list[Pod]:
     """Return the pods that keep the node from counting as free. A helper pod goes with the pods that it serves."""
     pods = (pod for pod in problem.residents[node] if not pod.is_helper)
-    return [pod for pod in pods if problem.inputs.goal is Goal.EMPTY or pod.gpus or pod.needs.device_claims]
+    return [pod for pod in pods if problem.inputs.goal is Goal.EMPTY or pod.uses_gpu]
+
+
+def why_stays_in_use(problem: Problem, node: int) -> Blocker | None:
+    """Return why the node would not be free even without the pods that a drain moves."""
+    name, counts_any = problem.nodes[node].name, problem.inputs.goal is Goal.EMPTY
+    if pod := next((pod for pod in problem.booked.get(name, ()) if counts_any or pod.uses_gpu), None):
+        cause = f"{name} has room that is kept for {pod.key}."
+        return pod_blocker(Code.NODE_BUSY, pod, cause, "Try again when that pod has a node.")
+    pods = () if counts_any else problem.fleet.active_pods_on(name)
+    if pod := next((pod for pod in pods if pod.stay_reason and pod.gpus), None):
+        cause = f"{pod.key} uses a GPU of {name}, and no drain moves it ({pod.stay_reason})."
+        return pod_blocker(Code.POD_RETURNED, pod, cause, "Remove the pod from that node.")
+    return None
 
 
 def why_not_freeable(problem: Problem, node: int) -> Blocker | None:
+    if blocker := why_stays_in_use(problem, node):
+        return blocker
     if not problem.may_lose_pods[node]:
         return why_node_keeps_pods(problem.fleet, problem.nodes[node])
     verdicts = problem.verdicts(node)
@@ -64,7 +81,8 @@ class _Planner:
         layout, max_moves = self._start, self._problem.inputs.max_moves
         pods = {node: len(uids) for node, uids in self._in_the_way.items()}
         first = dict.fromkeys(pods, 0) if by_load else pods
-        queue = sorted((first[node], node not in self._favoured, self._gpus[node], pods[node], node) for node in pods)
+        queue: list[Rank] = [(first[at], at not in self._favoured, self._gpus[at], pods[at], at) for at in pods]
+        queue.sort()
 
         def attempt(node: int, bound: int) -> Layout | int:
             if node in layout.receivers or not layout.has_gpus_to_free([node]):

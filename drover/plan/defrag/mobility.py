@@ -1,5 +1,6 @@
 """Decides which pods a defragmentation may move, by asking the drain planner how each would move if it had room."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from drover.model.cluster.fleet import Fleet
@@ -9,6 +10,7 @@ from drover.model.common.errors import Code
 from drover.model.common.text import as_sentence
 from drover.model.defrag.plan import DOWNTIME, drain_permissions
 from drover.model.drain.plan import Blocker, Method, Move, Plan
+from drover.model.jobs.job import Job
 from drover.plan.defrag.inputs import DefragInputs
 from drover.plan.drain.blockers import pod_blocker
 from drover.plan.drain.plan import plan_drain
@@ -50,8 +52,9 @@ def why_node_keeps_pods(fleet: Fleet, node: Node) -> Blocker | None:
 
 
 class Mobility:
-    def __init__(self, fleet: Fleet, inputs: DefragInputs) -> None:
+    def __init__(self, fleet: Fleet, inputs: DefragInputs, in_service: Collection[str]) -> None:
         self._fleet = fleet
+        self._in_service = in_service
         self._pinned = frozenset(inputs.pinned)
         self._may_restart = DOWNTIME in inputs.allow
         self._simulator = _RoomySimulator(fleet, closed=())
@@ -71,12 +74,22 @@ class Mobility:
     def _verdict(self, plan: Plan, pod: Pod, move: Move) -> Verdict:
         blocker = self._why_immovable(plan, pod, move)
         if move.method is Method.JOB:
-            restarts = next(job.pods for job in plan.jobs if job.name == move.workload)
-            return Verdict(move, blocker, move.workload, restarts)
+            job = next(job for job in plan.jobs if job.name == move.workload)
+            return Verdict(move, blocker or self._why_job_cannot_restart(job), job.name, job.pods)
         if move.suspend:
             return Verdict(move, blocker, move.workload)
         sharing = self._fleet.dra.pods_sharing_claims(pod) if pod.needs.device_claims else []
         return Verdict(move, blocker, min(other.uid for other in (pod, *sharing)) if sharing else "")
+
+    def _why_job_cannot_restart(self, job: Job) -> Blocker | None:
+        """A job's other ranks restart where they are, so their nodes must be ones that the plan may disrupt."""
+        for name in job.nodes:
+            if not (name in self._in_service and (node := self._fleet.nodes.get(name))):
+                cause, way_out = f"{job.name} also runs on {name}, which is cordoned or busy.", "Try again later."
+                return Blocker(code=Code.NODE_BUSY, workload=job.name, cause=cause, way_out=way_out)
+            if blocker := why_node_keeps_pods(self._fleet, node):
+                return blocker
+        return None
 
     def _why_immovable(self, plan: Plan, pod: Pod, move: Move) -> Blocker | None:
         if move.method is Method.BLOCKED:

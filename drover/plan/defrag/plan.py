@@ -10,7 +10,7 @@ from drover.model.drain.plan import Method
 from drover.plan.defrag import unmet
 from drover.plan.defrag.cheapest import Outcome
 from drover.plan.defrag.fit_pending import Demand, fit_pending, pending_demands
-from drover.plan.defrag.free_nodes import free_nodes, pods_in_the_way, why_not_freeable
+from drover.plan.defrag.free_nodes import free_nodes, pods_in_the_way, why_not_freeable, why_stays_in_use
 from drover.plan.defrag.inputs import DefragInputs
 from drover.plan.defrag.layout import Layout
 from drover.plan.defrag.picture import add_packing
@@ -61,14 +61,15 @@ def _plan_for_nodes(problem: Problem) -> DefragPlan:
     offered = gpu_nodes if inputs.goal is Goal.FREE else problem.numbers_of(inputs.candidates)
     in_the_way = {node: pods_in_the_way(problem, node) for node in {*gpu_nodes, *offered}}
     ranked = sorted((node for node in offered if problem.in_scope[node]), key=lambda at: (len(in_the_way[at]), at))
-    free, candidates = [node for node in ranked if not in_the_way[node]], [node for node in ranked if in_the_way[node]]
+    is_free = {node: not (in_the_way[node] or why_stays_in_use(problem, node)) for node in in_the_way}
+    free, candidates = [node for node in ranked if is_free[node]], [node for node in ranked if not is_free[node]]
     wanted = inputs.free if inputs.goal is Goal.FREE else len(set(inputs.candidates))
     if inputs.goal is Goal.EMPTY:
         wanted = wanted if inputs.at_most is None else min(wanted, inputs.at_most)
         free = [node for node in free if not why_not_freeable(problem, node)][:wanted]
     missing = max(0, wanted - len(free))
     # To fill one free node in order to free another gains nothing.
-    closed = [*problem.numbers_of(inputs.closed), *(node for node in in_the_way if not in_the_way[node])]
+    closed = [*problem.numbers_of(inputs.closed), *(node for node in is_free if is_free[node])]
     avoided = favoured | set(candidates if inputs.goal is Goal.EMPTY else candidates[:missing])
     start = Layout(problem, closed, avoided, favoured)
     kept = _resumed_for_nodes(start, {node: in_the_way[node] for node in candidates}, missing)
@@ -98,7 +99,8 @@ def _resumed_for_nodes(start: Layout, in_the_way: Mapping[int, list[Pod]], missi
         return None
     moving = {move.uid for move in previous.moves}
     unfinished = (node for node in start.problem.numbers_of(previous.freed_nodes) if node in in_the_way)
-    freed = [node for node in unfinished if all(pod.uid in moving for pod in in_the_way[node])]
+    emptied = (node for node in unfinished if all(pod.uid in moving for pod in in_the_way[node]))
+    freed = [node for node in emptied if not why_not_freeable(start.problem, node)]
     return resumed(start, previous, {}, freed) if 0 < len(freed) <= missing else None
 
 

@@ -97,6 +97,7 @@ class Problem:
         draining = [*inputs.drain.ahead, *(node.name for node in fleet.nodes if node.record.claim)]
         drains = replace(inputs.drain, node="", only=None, ahead=list(dict.fromkeys(draining)))
         self.simulator = MoveSimulator(fleet, drains)
+        self.booked = self.simulator.arrivals_by_node()  # the pods that other moves and preemptions have room for
         excluded = {*inputs.untouched, *draining}
         usable = (node for node in fleet.nodes if node.name not in excluded and _is_in_service(fleet, node))
         self.nodes = sorted(usable, key=lambda node: node.name)
@@ -108,7 +109,7 @@ class Problem:
         self.ending: dict[int, Vector] = {}  # Terminating pods' capacity. A Pending pod can wait for it; a move cannot.
         self.room = [self._read_node(number, node) for number, node in enumerate(self.nodes)]
         self.known_ways: dict[Hashable, list[Way]] = {}
-        self._mobility = Mobility(fleet, inputs)
+        self._mobility = Mobility(fleet, inputs, self.index)
         self._verdicts: dict[int, dict[str, Verdict]] = {}
         self._bundles: dict[int, list[Bundle]] = {}
         self._kinds: dict[str, int] = {}

@@ -22,6 +22,12 @@ class MoveSimulator(SchedulingSimulator):
         self._replacements: dict[str, PlacedPod] = {}  # by the UID of the pod that each replaces
         book_drains_ahead(fleet, drains, self)
 
+    def arrivals_by_node(self) -> dict[str, list[Pod]]:
+        found: dict[str, list[Pod]] = {}
+        for pod, node in self._arriving:
+            found.setdefault(node.name, []).append(pod)
+        return found
+
     def fork(self) -> Self:
         """Return a copy that can be changed without changing this simulator."""
         forked = copy(self)

@@ -77,7 +77,7 @@ def _obstacles(layout: Layout, item: Item) -> Iterator[Blocker]:
 def why_not_freed(layout: Layout, candidates: Sequence[int], achieved: int, wanted: int) -> Iterator[Blocker]:
     """Yield the shortfall, and then what keeps each of the most promising candidates in use."""
     problem = layout.problem
-    cause = f"Only {achieved} of {pluralise(wanted, 'node')} can be freed."
+    cause = f"Only {achieved} of {pluralise(wanted, 'node')} can be freed." if achieved else "No node can be freed."
     yield Blocker(code=Code.NO_ROOM, cause=cause, way_out="Ask for fewer nodes, add capacity, or let more pods move.")
     used = {*layout.freed, *layout.receivers}
     for node in islice((node for node in candidates if node not in used), _NODES_EXAMINED):

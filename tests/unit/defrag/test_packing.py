@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from drover.kube.decode.devices import decode_resource_slice
+from drover.model.cluster.devices import GPU_GROUP
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import JobFacts, OwnerRef, Pdb, Pod, Volume, VolumeClaim
 from drover.model.common import marks
@@ -352,3 +353,27 @@ def test_pods_that_need_cpu_as_well_as_gpus_share_the_effort(monkeypatch):
     pods += [asking([waiting(f"big-{number}", 4)], cpu=50_000 + number)[0] for number in range(30)]
     plan = plan_for(*pods, nodes=names)
     assert (plan.achieved, len(plan.moves)) == (30, 60)
+
+
+def test_a_node_is_not_free_if_a_pod_that_no_drain_moves_has_a_gpu():
+    plan = plan_for(pod("static", "a", mirror=True), fixed("b"), goal=Goal.FREE, free=1)
+    assert (plan.free_nodes, plan.unmet[1].pod) == ([], "ns/static")
+
+
+def test_a_node_is_not_free_if_another_drain_needs_it():
+    objects = [node("c", record=CLAIMED), *server("x", "c", gpus=8), fixed("b")]
+    plan = plan_for(*objects, goal=Goal.FREE, free=1)
+    assert (plan.free_nodes, plan.unmet[1].cause) == ([], "a has room that is kept for ns/x-0.")
+
+
+@pytest.mark.parametrize("fields", [{"cordoned": True}, {"record": NodeRecord(protected=True)}])
+def test_a_job_does_not_restart_if_another_of_its_nodes_must_be_left_alone(fields):
+    job = server("train", "a", "b", kind="Job", workload={"job": JobFacts(indexed=True)})
+    assert not plan_for(*job, node("b", **fields), fixed("c"), waiting(), nodes="ac", allow=["downtime"]).moves
+
+
+def test_a_fraction_of_a_gpu_moves_to_make_room_for_a_larger_one():
+    objects = [node("a", 1), node("b", 1), *devices.shared_card("g", "a"), *devices.shared_card("h", "b", 0.5)]
+    objects += server("x", "a", labels={GPU_GROUP: "g"}, **devices.gpu_share_fields(0.5))
+    plan = plan_for(*objects, waiting(**devices.gpu_share_fields(0.75)), nodes="")
+    assert (moves(plan), placed(plan)) == ([("x-0", "b")], {"big": "a"})
