@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from copy import copy
 from typing import Self
 
+from drover.model.cluster.devices import gpu_groups
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, Pod
 from drover.plan.drain.plan import book_drains_ahead
@@ -58,7 +59,17 @@ class MoveSimulator(SchedulingSimulator):
             self._changed[pod.uid] = None
             free.update(pod.needs.requests)
         if uids := [pod.uid for pod in pods if needs_devices(self._fleet, pod)]:
-            self.devices.release(uids, node, (pod for pod, target in self._arriving if target.name == node.name))
+            arrived = [pod for pod, target in self._arriving if target.name == node.name]
+            self.devices.release(uids, node, arrived)
+            if not any(pod.needs.gpu_share for pod in arrived):
+                self.remove(self._unused_reservations(pods, node), node)
+
+    def _unused_reservations(self, gone: Sequence[Pod], node: Node) -> list[Pod]:
+        """Return the pods with which KAI reserves the GPUs that these pods were the last to share. KAI deletes them."""
+        groups = {group for pod in gone if pod.needs.gpu_share for group in gpu_groups(pod.labels)}
+        running = [pod for pod in self._fleet.active_pods_on(node.name) if self._changed.get(pod.uid, pod)]
+        groups -= {group for pod in running if pod.needs.gpu_share for group in gpu_groups(pod.labels)}
+        return [pod for pod in running if groups & gpu_groups(pod.labels)]
 
     def _own_capacity(self, node: str) -> Counter[str]:
         """Stop sharing the node's free capacity with other forks, so that it can be changed."""
