@@ -170,8 +170,9 @@ async def assists(fleet, take):
     await let_go()
     await asyncio.gather(*evictions, assisting.result())
 
-    await hold_new_pods(fleet)
     pod = await fleet.pod("llm")
+    for node in {"gpu-1", "gpu-2", "gpu-3"} - {pod.node}:
+        await fleet.annotate(node, lab_marks.NEVER_READY)
     evicting = asyncio.create_task(KURED.evict(fleet.kube, pod))
     await fleet.until_pods("llm", lambda pods: len(pods) == 2)
     evicting.cancel()

@@ -65,7 +65,7 @@ class _Planner:
             plan.warnings.append(Caution(message=f"{node.name} is not Ready: its pods may never finish stopping"))
         for pod, move in sorted(moves, key=lambda pair: pair[0].key):
             plan.pods.append(move)
-            if not inputs.brief:
+            if not inputs.brief and (self._chosen is None or pod.uid in self._chosen):
                 move.cutover = plan_cutover(fleet, inputs, pod, move, self._stopping_with(pod, move))
                 warnings = move_warnings(fleet, self._simulator, inputs, pod, move)
                 plan.warnings += [Caution(pod=pod.key, message=text) for text in warnings]

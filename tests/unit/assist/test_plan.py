@@ -41,6 +41,7 @@ def test_a_pod_that_cannot_move_is_left_and_blocks_no_other():
         "ns/bare",
         "ns/large-0",
     ]
+    assert not any(warning.pod == "ns/unasked-0" for warning in planned.warnings)
     assert "has no controller" in planned.warnings[0].message
 
 
