@@ -26,7 +26,8 @@ from drover.model.common import marks
 _PROTOBUF, _MAGIC = "application/vnd.kubernetes.protobuf", b"k8s\0"
 _MIRROR = "kubernetes.io/config.mirror"
 # Pods with these annotations or this name prefix are few and need special handling, so they are decoded in full.
-_READ_IN_FULL, _KAI_RESERVATION = {marks.DETACHED, marks.RESERVATION, GPU_FRACTION, GPU_MEMORY}, "gpu-reservation-"
+_READ_IN_FULL = {marks.DETACHED, marks.RESERVATION, marks.HANDOVER, GPU_FRACTION, GPU_MEMORY}
+_KAI_RESERVATION = "gpu-reservation-"
 # These are Kubernetes' own field numbers, which never change. A map is encoded as a list of pairs.
 _MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
     "Envelope": {"raw": (2, "List")},
@@ -93,9 +94,9 @@ async def read_pod_summaries(client: KubeClient) -> list[Pod]:
 def _summarise(item: Any, needs: dict[bytes, SchedulingNeeds]) -> Pod:
     meta, spec = item.metadata, item.spec
     node, annotations = spec.node, {pair.key: pair.value for pair in meta.annotations}
-    waiting = {} if node else {"gated": bool(spec.scheduling_gates), "stop_by": meta.deleted_at.seconds or None}
+    gated, stop_by = (False, None) if node else (bool(spec.scheduling_gates), meta.deleted_at.seconds or None)
     if not _READ_IN_FULL.isdisjoint(annotations) or meta.name.startswith(_KAI_RESERVATION):
-        return replace(decode_pod(_as_json(item)), **waiting)
+        return replace(decode_pod(_as_json(item)), gated=gated, stop_by=stop_by)
     spec.ClearField("node")
     if (key := spec.SerializeToString()) not in needs:
         as_json = _spec_as_json(spec)
@@ -113,7 +114,8 @@ def _summarise(item: Any, needs: dict[bytes, SchedulingNeeds]) -> Pod:
         needs=needs[key],
         finished=item.status.phase in ("Succeeded", "Failed"),
         mirror=_MIRROR in annotations,
-        **waiting,
+        gated=gated,
+        stop_by=stop_by,
     )
 
 

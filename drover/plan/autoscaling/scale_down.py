@@ -127,10 +127,12 @@ def _allowed_releases(
     nodes = [node for members in scope.nodes.values() for node in members]
     busy = {node.name for node in nodes if node.record.claim or node.uid in inputs.starting}
     leaving = {node.name for node in nodes if node.record.is_being_released or node.uid in inputs.starting}
+    # Between two of its drains, a consolidation has no claim. It would fail if a release took its place in the budget.
+    reserved = int(bool(scope.status.consolidation.running) and not busy)
     unplaced = {name: list(moving) for name in scope.groups}
     for idle in sorted(due, key=lambda idle: (is_in_service(idle.group, idle.node), -idle.idle_for, idle.node.name)):
         node, group = idle.node, idle.group
-        if len(busy) >= budget.slot_limit(len(nodes)):
+        if len(busy) + reserved >= budget.slot_limit(len(nodes)):
             return
         if node.name in busy or (node.uid, idle.attempt) in inputs.tried or scope.is_locked_by_other(group):
             continue
@@ -144,7 +146,7 @@ def _allowed_releases(
         if scopes.why_scale_down_paused(scope.owner, group) or len(names - leaving) <= group.spec.min_nodes:
             continue
         others_out = (out_of_service_nodes(members) | (names & busy)) - {node.name}
-        if len(others_out) >= budget.out_of_service_limit(len(members)):
+        if len(others_out) + reserved >= budget.out_of_service_limit(len(members)):
             continue
         if not (why_not_scale_down(fleet, node, PlanInputs(node=node.name)) or fleet.volumes_to_detach(node.name)):
             busy.add(node.name)

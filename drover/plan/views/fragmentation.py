@@ -56,7 +56,7 @@ class PendingGpuPods:
         figures = Fragmentation(stranded_gpus=None if None in stranded else sum(filter(None, stranded)))
         if not any(has_unknown_claims(self._fleet, pod) for pod in pods):
             figures.pending_pods, figures.pending_gpus = len(pods), gpus_held(pods)
-        waiting = (pod for pod in pods if not (pod.gated or pod.reservation))
+        waiting = (pod for pod in pods if not (pod.gated or pod.reservation or pod.handover))
         figures.defrag_may_help = any(0 < pod.gpus <= (figures.stranded_gpus or 0) for pod in waiting)
         return figures
 

@@ -12,6 +12,7 @@ from drover.model.cluster.objects import Pod
 from drover.model.common import marks
 from drover.model.drain.plan import Blocker
 from drover.model.nodes.record import Claim, NodeRecord
+from drover.plan.autoscaling.scale_down import IdlePlanInputs, plan_idle_nodes
 from drover.plan.autoscaling.scale_up import plan_provisioning
 from drover.plan.autoscaling.scopes import autoscaling_scopes
 from drover.plan.consolidation import records
@@ -153,6 +154,18 @@ def test_no_node_is_released_soon_after_a_purchase_or_when_a_pod_wants_it_back()
     assert not why_release_is_off(cluster.fleet, cluster.owner, emptied, NOW)
     cluster.fleet.pods.put(pending(gpus=8)[0])
     assert "ns/p-0" in why_release_is_off(cluster.fleet, cluster.owner, emptied, NOW)
+
+
+def test_an_idle_release_leaves_a_running_consolidation_its_place_in_the_budget():
+    cluster = Cluster(member(G, "idle", record=NodeRecord(idle_since=at(-600))))
+    cluster.look(-600)
+
+    def idle_releases():
+        return len(plan_idle_nodes(cluster.fleet, cluster.scopes, IdlePlanInputs(at(0), BudgetRules())).releases)
+
+    assert idle_releases() == 1
+    cluster.start()
+    assert idle_releases() == 0
 
 
 def test_the_replacement_of_a_moved_pod_stays_for_an_hour():
