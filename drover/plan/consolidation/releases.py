@@ -63,7 +63,8 @@ class ReleaseChooser:
         return step
 
     def _find_underused(self) -> Iterator[_Candidate]:
-        fleet, limits, mobility = self._fleet, self._limits, Mobility(self._fleet, self._inputs)
+        fleet, limits = self._fleet, self._limits
+        mobility = Mobility(fleet, self._inputs, in_service=())  # That matters only for jobs, which never move here.
         stored, leaving = limits.status.underused, limits.status.running.nodes if limits.status.running else []
         for group in self._scope.groups.values():
             for node in self._scope.nodes[group.name]:
