@@ -6,13 +6,12 @@ from dataclasses import replace
 from activities.drain.admit import plan_live_drain
 from activities.drain.move_round import MoveRound
 from activities.jobs.orphaned_moves import orphan_job_moves
-from drover.model.assist.evictions import AskState
 from drover.model.cluster.objects import Node
 from drover.model.common.errors import Code, DroverError
-from drover.model.drain.plan import Blocker, Method
+from drover.model.drain.plan import Blocker
 from drover.model.nodes.record import NodeRecord
 from drover.plan.assist import asked_pods
-from drover.plan.assist.plan import describe_left, moves_stopped_by, returned_pod_blocker
+from drover.plan.assist.plan import describe_left, moves_stopped_by, returned_pod_blocker, without_passed
 from drover.plan.drain.context import DrainProgress
 
 
@@ -47,18 +46,16 @@ class AssistRound(MoveRound):
             raise DroverError(Code.CANCELLED, f"{node.name} does not answer, so its pods are left to their evictions.")
 
     def _drop_passed_pods(self, node: Node) -> None:
-        passed = {entry.uid for entry in node.record.evictions if entry.state is AskState.PASSED}
-        moves = self._round.moves
-        jobs = {move.workload for move in moves if move.uid in passed and move.method is Method.JOB}
-        moves = [move for move in moves if move.uid not in passed and move.workload not in jobs]
-        self._drain = replace(self._drain, moves=moves, jobs=[job for job in self._round.jobs if job.name not in jobs])
+        moves = without_passed(self._round.moves, node.record)
+        jobs = [job for job in self._round.jobs if any(move.workload == job.name for move in moves)]
+        self._drain = replace(self._drain, moves=moves, jobs=jobs)
 
     async def _plan_latecomers(self, uids: list[str]) -> None:
         drain, planned = self._input.model_copy(update={"only": uids}), {move.uid for move in self._drain.moves}
         plan = await plan_live_drain(self._deps, drain, planned=planned)
-        moving = {move.uid for move in plan.moves}
 
         def take_on(_: Node, record: NodeRecord) -> None:
+            moving = {move.uid for move in without_passed([*self._round.moves, *plan.moves], record)}
             asked_pods.let_pass(record, set(uids) - moving, time.time())
             if record.claim and record.claimed_by(self._operation):
                 record.claim.only = sorted({*(record.claim.only or ()), *moving})

@@ -179,6 +179,8 @@ def _takes_over(drain: DrainInput, record: NodeRecord) -> bool:
 
 def _claim(drain: DrainInput, plan: Plan, record: NodeRecord) -> None:
     target, operation = drain.target, drain.target.operation
+    if record.claim and record.claimed_by(operation) and drain.is_assist:  # a retry may have found more pods
+        record.claim.only = drain.only
     if record.claimed_by(operation) or (record.claim and not _takes_over(drain, record)):
         return
     if drain.is_notice:  # a resume may have lifted the notice while the drain was being planned

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from drover.model.assist.evictions import AskState
 from drover.model.cluster.fleet import Fleet
 from drover.model.drain.plan import Blocker, Caution, Method, Move, Plan
+from drover.model.nodes.record import NodeRecord
 from drover.plan.assist.eligibility import cordon_of
 from drover.plan.drain import blockers
 from drover.plan.drain.plan import plan_drain
@@ -34,6 +36,13 @@ def moves_stopped_by(blocker: Blocker, moves: Sequence[Move]) -> list[Move]:
     """Return the moves that cannot go on. The ranks of a job move together or not at all."""
     jobs = {blocker.workload, *(move.workload for move in moves if move.pod == blocker.pod)}
     return [move for move in moves if move.pod == blocker.pod or (move.method is Method.JOB and move.workload in jobs)]
+
+
+def without_passed(moves: Sequence[Move], record: NodeRecord) -> list[Move]:
+    """Drop the moves of the pods that have been left to their evictions, and of the other ranks of their jobs."""
+    passed = {entry.uid for entry in record.evictions if entry.state is AskState.PASSED}
+    jobs = {move.workload for move in moves if move.uid in passed and move.method is Method.JOB}
+    return [move for move in moves if move.uid not in passed and move.workload not in jobs]
 
 
 def returned_pod_blocker(fleet: Fleet, node: str, moves: Sequence[Move], since: float) -> Blocker | None:

@@ -8,7 +8,7 @@ from drover.model.nodes.record import NodeRecord
 from drover.model.owners.kinds import OwnerKind, StopBehaviour
 from drover.model.settings.drain import MoveSettings
 from drover.plan.assist.eligibility import why_pod_passes
-from drover.plan.assist.plan import moves_stopped_by, plan_assist
+from drover.plan.assist.plan import moves_stopped_by, plan_assist, without_passed
 from drover.plan.drain.checkpoints import PreStopLimits, wait_for_completion
 from drover.plan.drain.plan_inputs import PlanInputs
 from tests.support.fakes.fleet import NOW, fake_fleet, node, pod, workload_with_pods
@@ -73,6 +73,8 @@ def test_a_blocker_stops_one_replica_but_all_the_ranks_of_a_job():
     assert stopped(pod="web-0", workload="web") == ["web-0"]
     assert stopped(pod="job-1") == stopped(pod="elsewhere", workload="job") == ["job-0", "job-1"]
     assert stopped() == []
+    passed = [AskedPod(pod=name, uid=name, state="passed", at=NOW, until=NOW) for name in ("web-0", "job-0")]
+    assert [move.pod for move in without_passed(moves, NodeRecord(evictions=passed))] == ["web-1"]
 
 
 def test_a_pod_is_left_to_finish_only_while_its_checkpoint_still_fits_in_the_limit():
