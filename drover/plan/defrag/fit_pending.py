@@ -161,10 +161,10 @@ def _place_at_once(start: Layout, items: Sequence[Item], known: Layout, below: i
     def attempt(_: int, bound: int) -> Layout | int:
         if bound >= min(below, max(least, known.cost) + cheapest.MAX_EXTRA_MOVES_IN_PLAN):
             return IMPOSSIBLE
-        search = Search(start, (until - effort.spent) // 2)
+        search = Search(start, (until - effort.spent) // (4 if below == IMPOSSIBLE else 2))
         if found := search.place(items, bound):
             return found if len(found.moves) <= start.problem.inputs.max_moves else IMPOSSIBLE
-        return bound + (1 if search.gave_up else search.needs_slack)
+        return cheapest.next_bound(search, bound, below)
 
     return cheapest_first([(least, 0)], attempt, effort, until)
 

@@ -120,7 +120,7 @@ class _Planner:
             search = Search(start, (until - effort.spent) // min(len(ways) + 1, 6))
             if (found := search.free(nodes, way, slack)) and len(found.moves) <= self._problem.inputs.max_moves:
                 return found
-            return bound + (1 if search.gave_up else search.needs_slack)
+            return cheapest.next_bound(search, bound, below)
 
         queue = [
             (cost_of(way), len(set(nodes) - self._favoured), sum(self._gpus[node] for node in nodes), choice)
