@@ -15,7 +15,7 @@ from drover.model.cluster.objects import Pod
 from drover.model.common import marks
 from drover.model.common.errors import Code, DroverError
 from drover.model.defrag.payloads import DefragTarget
-from drover.model.defrag.plan import Placement
+from drover.model.defrag.plan import DefragMove, Placement
 from drover.model.drain.pod_marks import HandoverMark
 from drover.plan.drain.actions import Action, AddTolerations, SetFence, Unmark
 from drover.plan.nodes.fences import fence_taint
@@ -79,6 +79,12 @@ class DefragMarks:
     async def let_in(self, ready: Sequence[tuple[Placement, Pod]]) -> None:
         """Let each pod through the fence of its own node, and of no other."""
         await self._execute([AddTolerations(pod, [fence_taint(self._operation, one.node)]) for one, pod in ready])
+
+    async def let_replacements_in(self, moves: Sequence[DefragMove]) -> None:
+        """Give each old pod the toleration for its destination's fence. Its drain copies that to the replacement."""
+        pods = ((move, self._deps.fleet.pods.get(move.uid)) for move in moves)
+        passes = ((pod, [fence_taint(self._operation, move.destination)]) for move, pod in pods if pod)
+        await asyncio.gather(*(self._deps.pods.add_tolerations(pod, taints, bound=True) for pod, taints in passes))
 
     async def remove_all(self) -> None:
         marked = (pod for pod in self._deps.fleet.marked_pods if pod.handover)

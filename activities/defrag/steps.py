@@ -98,6 +98,7 @@ class DefragActivities(Activities):
                 await own.lock_groups()
                 await own.mark_waiting(waiting_pods(deps.fleet, progress))
                 await own.set_fences(step.fences)
+                await own.let_replacements_in(step.passing)
                 await self._record_before_moving(fleet, defrag, step)
                 progress.fenced = sorted(step.fences)
             return NextStep(progress=progress, drains=step.drains, releases=step.releases)

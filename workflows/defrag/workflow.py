@@ -125,7 +125,7 @@ class DefragGroup(Runbook):
             if error.code is Code.SUPERSEDED:  # The window has closed, and the next step waits for another.
                 progress.moves_begun -= len(planned)
                 return
-            named = {blocker.pod for blocker in blockers_of(error)} or {error.details.get("pod")}
+            named = {blocker.pod for blocker in blockers_of(error)} or {error.details.get("pod", "")}
             progress.stuck_pods += [uid for uid, move in planned.items() if move.pod in named] or list(planned)
             self._note_setback(f"The pods of {drain.node.name} did not all move.", error)
             return

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Pod
 from drover.model.defrag.payloads import DefragGoal, DefragInput, DefragProgress, NodeRelease, PartialDrain
-from drover.model.defrag.plan import MAX_MOVES, DefragPlan, Goal, Placement
+from drover.model.defrag.plan import MAX_MOVES, DefragMove, DefragPlan, Goal, Placement
 from drover.plan.defrag.inputs import DefragInputs
 from drover.plan.defrag.recent_moves import recently_moved, replacements_among
 from drover.plan.defrag.steering import Steering
@@ -23,6 +23,7 @@ class Step:
     drains: list[PartialDrain] = field(default_factory=list)
     releases: list[NodeRelease] = field(default_factory=list)
     fences: set[str] = field(default_factory=set)
+    passing: list[DefragMove] = field(default_factory=list)  # the moves that go through their destinations' fences
     closed_groups: set[str] = field(default_factory=set)  # if it has no work, the groups whose windows it waits for
 
 
@@ -90,7 +91,8 @@ def choose_step(fleet: Fleet, defrag: DefragInput, slots: Mapping[str, int], fen
         return Step(releases=releases, fences=kept | set(fenced))
     steering = Steering(fleet, plan, kept)
     if drains := steering.choose(slots):
-        return Step(drains=drains, fences=steering.fences(drains, request.closed, fenced))
+        fences = steering.fences(drains, request.closed, fenced)
+        return Step(drains=drains, fences=fences, passing=steering.passing_fences(drains, fenced))
     nodes = filter(None, map(fleet.nodes.get, {*empty, *(move.source for move in plan.moves)}))
     return Step(closed_groups=set(map(fleet.group_name, nodes)) - slots.keys())
 

@@ -102,3 +102,20 @@ async def test_emptied_nodes_are_released_and_an_automatic_run_does_not_move_a_r
     await (await start_defrag(fleet, group="gpu", free=1, automatic=True)).failure("DefragBlocked")
     assert (await defrag(fleet, group="gpu", free=1, dry_run=True))["moves_planned"] == 2
     assert not any(marks.HANDOVER in pod.annotations for pod in await fleet.pods())
+
+
+async def test_a_node_keeps_its_fence_while_it_trades_a_large_pod_for_a_small_one(fleet):
+    await fleet.keep_nodes("gpu-0", "gpu-1", "gpu-2")
+    await scatter(fleet, {"gpu-0": [4, -1], "gpu-1": [2, -4], "gpu-2": [-8]})
+    await fleet.patch("gpu-0", {"metadata": {"labels": {"for": "big"}}})
+    await add_pending(fleet, workloads.pod("big", gpus=5, pod_spec={"nodeSelector": {"for": "big"}}))
+    let_start = await hold_new_pods(fleet)
+
+    running = await start_defrag(fleet)
+    await fleet.until_pods("gpu-1-app0", lambda pods: sorted(pod.node for pod in pods) == ["gpu-0", "gpu-1"])
+    await add_pending(fleet, workloads.pod("small", gpus=1))
+    await let_start()
+
+    result = await running.result()
+    assert [(move["gpus"], move["destination"]) for move in result["moved"]] == [(2, "gpu-0"), (4, "gpu-1")]
+    assert [(pod["pod"].rpartition("/")[2], pod["node"]) for pod in result["placed"]] == [("big", "gpu-0")]

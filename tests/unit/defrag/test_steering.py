@@ -110,8 +110,9 @@ def run_step(fleet, step, progress, rng, scheduler):
     closed = step.fences | {drain.node.name for drain in step.drains}
     while queues := [queue for queue in queues if queue]:
         old = rng.choice(queues).pop(0)
+        passes = {move.destination for move in step.passing if move.uid == old.uid}
         free = {one.name: 8 - sum(other.gpus for other in fleet.active_pods_on(one.name)) for one in fleet.nodes}
-        fitting = [name for name in free if name not in closed and free[name] >= old.gpus]
+        fitting = [name for name in free if free[name] >= old.gpus and name not in closed - passes]
         name = max(fitting, key=free.get) if scheduler == "spreads" else rng.choice(fitting)
         fleet.pods.put(replace(old, name=f"{old.name}-new", uid=f"{old.uid}-new", node=name, created=NOW))
     for old in leaving:
