@@ -113,9 +113,11 @@ class PodOperations:
         await self._client.delete(PODS.path_of(placeholder), uid=placeholder.uid, grace=0)
         self._cache.forget(PODS, placeholder)
 
-    async def add_tolerations(self, pending: Pod, taints: Sequence[Term], handover: HandoverMark | None = None) -> bool:
-        """Add tolerations to a pod that is still pending. Return False if it no longer is."""
-        while (pod := await self.reread(pending)) and pod.live and not pod.node:
+    async def add_tolerations(
+        self, pending: Pod, taints: Sequence[Term], handover: HandoverMark | None = None, *, bound: bool = False
+    ) -> bool:
+        """Add tolerations to a pod that is still pending, unless it may be `bound`. Return False if it no longer is."""
+        while (pod := await self.reread(pending)) and pod.live and (bound or not pod.node):
             added = list(map(_toleration_for, taints))
             tolerations = [*pod.needs.tolerations, *(new for new in added if new not in pod.needs.tolerations)]
             annotations = {marks.HANDOVER: handover.model_dump_json()} if handover else {}

@@ -9,10 +9,12 @@ from drover.model.cluster.objects import Pod
 from drover.model.drain.plan import Method, Move
 from drover.model.drain.pod_marks import DetachedMark
 from drover.plan.drain import blockers
-from drover.plan.drain.actions import Detach, WaitLimit
+from drover.plan.drain.actions import AddTolerations, Detach, WaitLimit
 from drover.plan.drain.context import ReconcileContext
 from drover.plan.drain.methods import runs_drover
 from drover.plan.drain.placeholders import CapacityReserver
+from drover.plan.nodes.fences import fences_passed_by
+from drover.plan.scheduling.predicates import untolerated_taints
 from drover.plan.scheduling.topology import matches_pod_affinity
 
 RunningMoves = list[tuple[Move, Pod]]
@@ -63,6 +65,9 @@ class _Reservations:
         """Detach the pod so that its ReplicaSet starts a replacement. Return True once the replacement is bound."""
         ctx, count = self._ctx, self._ctx.replica_count(move)
         if ctx.has_detached(pod):
+            fences = fences_passed_by(ctx.fleet, pod)
+            repelled = (new for new in count.pending if not new.handover and untolerated_taints(new, fences))
+            ctx.progress.actions += [AddTolerations(new, fences) for new in repelled]
             return count.short_of_bound <= 0
         if not count.workload or ctx.wait_if_refused(pod):
             return False
