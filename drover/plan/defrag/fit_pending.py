@@ -13,6 +13,7 @@ from drover.plan.defrag.layout import IMPOSSIBLE, Layout
 from drover.plan.defrag.problem import Item, Problem, fits
 from drover.plan.defrag.room import cost_of
 from drover.plan.defrag.search import Search
+from drover.plan.drain.methods import multi_node_job_key
 
 _LEAST_EFFORT = 2_000  # for one pod, however many others wait
 _SHARES = 8  # A hard pod may use this many times its share of the effort that is left.
@@ -36,6 +37,7 @@ def pending_demands(problem: Problem) -> tuple[list[Demand], list[tuple[Pod, str
         return bool(pod.gpus or pod.needs.device_claims) and (chosen is None or pod.uid in chosen)
 
     hopeless = [(pod, why) for why, pods in found.unschedulable.items() for pod in pods if is_wanted(pod)]
+    stuck_jobs = {multi_node_job_key(fleet, pod) for pods in found.unschedulable.values() for pod in pods} - {""}
     demands, suitable = [], dict[Hashable, bool]()
     for demand in found.demands:
         pods = [pod for shape in demand.shapes for pod in shape.pods]
@@ -44,10 +46,9 @@ def pending_demands(problem: Problem) -> tuple[list[Demand], list[tuple[Pod, str
             for item in (item for item in items if is_wanted(item.pod) and item.shape not in suitable):
                 suitable[item.shape] = _has_suitable_node(problem, item)
             if misfit := next((item for item in items if not suitable.get(item.shape, True)), None):
-                hopeless += (
-                    [] if inputs.groups else [(misfit.pod, "No node could run it even if that node were empty.")]
-                )
-            elif items:
+                where = " of the group" if inputs.groups else ""
+                hopeless.append((misfit.pod, f"No node{where} could run it even if that node were empty."))
+            elif items and demand.job not in stuck_jobs:
                 demands.append(Demand(items, demand.job))
     return sorted(demands, key=_priority_and_age), hopeless
 

@@ -259,6 +259,8 @@ def test_a_multi_node_job_gets_room_for_all_its_pods_or_none():
     pods = [*server("x", "a", "b"), fixed("c")]
     ranks = [waiting(f"rank-{number}", gang="JobSet ns/train") for number in range(3)]
     assert plan_for(*pods, *ranks[:2], nodes="abc").achieved == 2
+    stuck = waiting("stuck", gang="JobSet ns/train", needs={"volume_claims": ["missing"]})
+    assert not plan_for(*pods, ranks[0], stuck, nodes="abc").moves
     refused = plan_for(*pods, fixed("d"), *ranks, nodes="abcd")
     assert (refused.moves, refused.achieved, refused.unmet[0].workload) == ([], 0, "JobSet ns/train")
 
