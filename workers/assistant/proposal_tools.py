@@ -67,4 +67,5 @@ def _schema(runbook: RunbookEntry) -> Json:
     fields = {name: schema["properties"][name] for name in (runbook.subject_kind, *proposable_options(runbook))}
     for name in fields.keys() & _FIELD_DESCRIPTIONS.keys():
         fields[name]["description"] = _FIELD_DESCRIPTIONS[name]
-    return schema | {"properties": fields | {"dry_run": _DRY_RUN}}
+    required = list(dict.fromkeys([*schema.get("required", ()), runbook.subject_kind]))
+    return schema | {"properties": fields | {"dry_run": _DRY_RUN}, "required": required}
