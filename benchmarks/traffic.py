@@ -104,7 +104,7 @@ async def _with_drover(
     operations = json.loads(output[output.index("{\n") :])["operations"]
     cutovers = {operation["result"]["node"]: operation["result"]["cutovers"][0] for operation in operations}
     return [
-        _Run(server, _require_full_rate(counts), cutovers[server.node]["outcome"], cutovers[server.node]["seconds"])
+        _Run(server, require_full_rate(counts), cutovers[server.node]["outcome"], cutovers[server.node]["seconds"])
         for server, counts in zip(servers, drill.counts, strict=True)
     ]
 
@@ -120,7 +120,7 @@ async def _without_drover(bench: BenchmarkLab, *, drains: bool, keep_alive: bool
         else:
             await asyncio.sleep(_STREAM_SECONDS)
     await drill.cluster.set_cordons(set(_NODES), False)
-    return [_Run(server, _require_full_rate(counts)) for server, counts in zip(servers, drill.counts, strict=True)]
+    return [_Run(server, require_full_rate(counts)) for server, counts in zip(servers, drill.counts, strict=True)]
 
 
 async def _added_time(bench: BenchmarkLab, repeats: int) -> BenchmarkRow:
@@ -161,7 +161,7 @@ async def _require_empty(cluster: LabCluster) -> None:
     require(not any([await cluster.pods_on(node) for node in _NODES]), "Pods were left on a drained node.")
 
 
-def _require_full_rate(counts: RequestCounts) -> RequestCounts:
+def require_full_rate(counts: RequestCounts) -> RequestCounts:
     require(counts.sent / counts.seconds >= _MIN_RATE, f"The client sent fewer than {_MIN_RATE} requests a second.")
     return counts
 
@@ -171,10 +171,14 @@ def _title(server: DrillServer) -> str:
 
 
 def _failures(runs: Sequence[_Run]) -> str:
-    failed, streams = sum(run.counts.failed for run in runs), sum(run.counts.streams_failed for run in runs)
-    causes = sum((Counter(run.counts.causes) for run in runs), Counter[str]())
+    return describe_failures([run.counts for run in runs])
+
+
+def describe_failures(counts: Sequence[RequestCounts]) -> str:
+    failed, streams = sum(each.failed for each in counts), sum(each.streams_failed for each in counts)
+    causes = sum((Counter(each.causes) for each in counts), Counter[str]())
     detail = f" ({streams} streams; {', '.join(f'{n} {cause}' for cause, n in causes.most_common())})" if failed else ""
-    return f"{failed} of {sum(run.counts.sent for run in runs):,}{detail}"
+    return f"{failed} of {sum(each.sent for each in counts):,}{detail}"
 
 
 def _reported(runs: Sequence[_Run]) -> str:
