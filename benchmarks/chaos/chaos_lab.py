@@ -1,7 +1,8 @@
 """A lab whose processes can be killed without the invariant checker missing anything.
 
 Drover has its own API server on the lab's etcd, as in a control plane with several. The checker, the controllers and
-the machines use the lab's API server, so the cluster keeps changing while Drover cannot see it.
+the machines use the lab's API server, so the cluster keeps changing while Drover cannot see it. Other tools
+use that server too, and it adds their evictions to the same audit log.
 """
 
 import asyncio
@@ -29,6 +30,7 @@ from drover.lab.invariants.checker import InvariantChecker, checking_invariants
 from drover.lab.kube.cluster import LabCluster
 from drover.lab.owners.running import NodeOwners, running_owners
 from drover.lab.runtime.control_plane import audit_flags
+from drover.lab.runtime.eviction_webhook import LabWebhook, prepare_webhook
 from drover.lab.runtime.running import LabOptions, running_servers
 from drover.lab.waiting import until
 from drover.model.common.enums import Cloud
@@ -89,7 +91,7 @@ class ChaosLab:
 async def running_chaos_lab(folder: LabFolder) -> AsyncIterator[ChaosLab]:
     async with AsyncExitStack() as stack:
         stack.enter_context(folder.locked())
-        options = LabOptions(nodes=0, pod_start=_POD_START, worker=False, audit=False)
+        options = LabOptions(nodes=0, pod_start=_POD_START, worker=False)
         lab, servers = await stack.enter_async_context(running_servers(folder, options))
         assert lab.clouds
         for model in (*(emulator.model for emulator in lab.clouds.emulators.values()), lab.clouds.metal.model):
@@ -100,7 +102,8 @@ async def running_chaos_lab(folder: LabFolder) -> AsyncIterator[ChaosLab]:
         api_port = stack.enter_context(reserved_port())
         relay = LossyRelay(api_port)
         await stack.enter_async_context(relay.listening())
-        _configure(lab, relay)
+        webhook = prepare_webhook(folder.data, stack.enter_context(reserved_port()))
+        _configure(lab, relay, webhook)
         temporal, first_temporal = _temporal(lab, by_name["Temporal"], journal), by_name.pop("Temporal")
         targets = {
             KillTarget.TEMPORAL: temporal,
@@ -118,17 +121,21 @@ async def running_chaos_lab(folder: LabFolder) -> AsyncIterator[ChaosLab]:
         ):
             await stack.enter_async_context(target.running())
         checker = await stack.enter_async_context(checking_invariants(kube, folder.audit_log, lab.clouds.ledger))
+        checker.eviction_limit = scenario.EVICTION_LIMIT_SECONDS
+        await webhook.register(kube)
         client = await connect({"target_host": lab.temporal_address}, Runtime(telemetry=TelemetryConfig(logging=None)))
         cluster, others = LabCluster(kube, scenario.NAMESPACE), list(by_name.values())
         yield ChaosLab(lab, lab.clouds, owners, cluster, client, checker, journal, relay, targets, lasting, others)
 
 
-def _configure(lab: Lab, relay: LossyRelay) -> None:
+def _configure(lab: Lab, relay: LossyRelay, webhook: LabWebhook) -> None:
     folder = lab.folder
     settings = yaml.safe_load(folder.settings.read_text())
     # Keep the lab's own health settings, which say where its agents are.
     settings |= scenario.SETTINGS | {"health": settings["health"] | scenario.SETTINGS["health"]}
     settings["agent"]["report_to"] = lab.server_url
+    limit = {"limit": scenario.EVICTION_LIMIT_SECONDS}
+    settings["assist_drains"] = webhook.settings.model_dump(mode="json", exclude_unset=True) | limit
     folder.settings.write_text(yaml.safe_dump(settings))
     for path in (folder.worker_kubeconfig, folder.server_kubeconfig, folder.rogue_kubeconfig):
         kubeconfig = yaml.safe_load(path.read_text())
@@ -146,7 +153,6 @@ def _temporal(lab: Lab, first: ChildProcess, journal: Journal) -> SupervisedProc
 
 def _api_server(folder: LabFolder, lab_server: ChildProcess, port: int, journal: Journal) -> SupervisedProcess:
     command = [*lab_server.command, f"--secure-port={port}", *audit_flags(folder, arrivals=True)]
-    folder.audit_log.touch()
 
     async def start(log: Path) -> ChildProcess:
         return await ChildProcess.start(KillTarget.API_SERVER, command, log)

@@ -16,8 +16,10 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from benchmarks.chaos import scenario
 from benchmarks.chaos.chaos_lab import ChaosLab
+from benchmarks.chaos.fragmentation import defrag_goal
+from benchmarks.chaos.other_tools import drain_with_another_tool, evictable_pods
 from benchmarks.chaos.outcomes import DONE, LOST, OperationOutcome, outcome_of, retry_temporal_call
-from benchmarks.chaos.plan import TRIAL, EarlyStop, PlannedOperation
+from benchmarks.chaos.plan import OTHER_DRAIN, TRIAL, EarlyStop, PlannedOperation
 from drover.kube.client import Json
 from drover.lab.agents.fault_injection import inject_fault
 from drover.lab.invariants.cluster_state import read_mark
@@ -51,6 +53,7 @@ GROUP_WORKFLOWS = {
     "hibernate": types.HIBERNATE_GROUPS,
     "wake": types.WAKE_GROUPS,
     "group-reboot": types.REBOOT_GROUP,
+    "defrag": types.DEFRAG_GROUP,
     "sweep": types.HEALTH_SWEEP,
 }
 _WORKFLOWS = NODE_WORKFLOWS | GROUP_WORKFLOWS | {TRIAL: types.TRY_ACCOUNT}
@@ -101,6 +104,9 @@ class Operators:
         kind, name = operation.kind, f"{operation.number}-{operation.kind}"
         if kind == TRIAL:
             return await self._run(operation, name, {})
+        if kind == "defrag":
+            async with defrag_goal(self._chaos, operation) as goal:
+                return await self._run(operation, f"{name}-{operation.group}", {"group": operation.group, **goal})
         if kind in GROUP_WORKFLOWS:
             group = self._group_for(operation)
             self._changes[group, kind] += 1
@@ -111,7 +117,10 @@ class Operators:
         if kind in NODE_WORKFLOWS:
             return await self._run(operation, name, {"node": objects.name(node)})
         self._chaos.journal.note(f"requested {name} {operation.fields}")
-        outcome = await (self._alert(name, node, operation) if kind == "alert" else self.move_stage(node, kind))
+        if kind == OTHER_DRAIN:
+            outcome = await drain_with_another_tool(self._chaos, node, operation)
+        else:
+            outcome = await (self._alert(name, node, operation) if kind == "alert" else self.move_stage(node, kind))
         self._chaos.journal.note(f"ended {name}: {outcome.code} {outcome.cause}")
         self.answers.append((kind, name, outcome))
         return None
@@ -234,6 +243,8 @@ class Operators:
     async def _node_for(self, operation: PlannedOperation) -> Json:
         while not (nodes := [node for node in self._chaos.items("nodes") if not _is_a_trials(node)]):  # noqa: ASYNC110
             await asyncio.sleep(0.5)
+        if operation.kind == OTHER_DRAIN:
+            nodes = [node for node in nodes if evictable_pods(self._chaos, node)] or nodes
         suited = list(filter(_SUITABLE_NODE[operation.kind], nodes)) if operation.kind in _SUITABLE_NODE else []
         selector = {"matchLabels": self._chaos.selector_of(operation.group)}
         members = [node for node in nodes if objects.selects(selector, node)]

@@ -5,9 +5,10 @@ from enum import StrEnum
 from random import Random
 from typing import TypeVar
 
-from benchmarks.chaos.scenario import AUTOSCALED, CREATED, METAL, RESIZABLE, SIZES
+from benchmarks.chaos.scenario import AUTOSCALED, CREATED, METAL, RESIZABLE, SIZES, SPARSE
 from drover.kube.client import Json
 from drover.lab.clouds.faults import ApiFaultKind
+from drover.lab.owners.drainers import CLUSTER_AUTOSCALER, DESCHEDULER, KARPENTER, KURED
 from drover.model.common.enums import Cloud
 
 Choice = TypeVar("Choice")
@@ -78,6 +79,9 @@ ChaosStep = (
     PlannedOperation | KillProcess | FreezeWorker | CutConnections | InjectCloudFault | ScaleWorkload | LoseDatabase
 )
 
+OTHER_DRAIN = "other-drain"
+KUBECTL = "kubectl"
+_OTHER_TOOLS = {KUBECTL: 3, KARPENTER.name: 3, CLUSTER_AUTOSCALER.name: 2, KURED.name: 2, DESCHEDULER.name: 1}
 OPERATION_WEIGHTS = {
     "pause": 5,
     "resume": 15,
@@ -102,22 +106,26 @@ OPERATION_WEIGHTS = {
     "hibernate": 1,
     "wake": 2,
     "group-reboot": 1,
+    "defrag": 8,
+    OTHER_DRAIN: 12,
 }
 ALERTS = ("xid", "lasting-xid", "false-xid", "critical", "notice", "harmless")
 TIMEOUT_SECONDS = 40
 TRIAL = "trial"
 _TRIAL_EVERY = 25  # A trial runs six other runbooks, so it has a fixed share of the operations.
-_ON_GROUPS = ("scale", "apply", "replace", "hibernate", "wake", "group-reboot")
+_ON_GROUPS = ("scale", "apply", "replace", "hibernate", "wake", "group-reboot", "defrag")
 # The groups that allow an operation, if not all of them do.
 _ALLOWED_IN = {
     "power-cycle": (METAL,),
+    OTHER_DRAIN: (*CREATED, METAL),  # The other groups have little room, and their owners drain them in any case.
     "release": (*(group for group in SIZES if group != METAL), AUTOSCALED),
     **dict.fromkeys(("scale", "hibernate", "wake"), RESIZABLE),
-    **dict.fromkeys(("apply", "replace"), tuple(CREATED)),
+    **dict.fromkeys(("apply", "replace", "defrag"), tuple(CREATED)),
 }
+_SPARSE_WEIGHT = 30  # Most defragmentations and other tools' drains go to the group in which they can move pods.
 _DRAINING = ("drain", "evict", "reboot", "power-cycle", "release", "recall", "auto-recall")
-_INTERRUPTED = (*_DRAINING, *_ON_GROUPS, TRIAL)
-_MAY_MEET_LOCAL_DATA = (*_DRAINING, "scale", "replace", "hibernate")
+_INTERRUPTED = (*_DRAINING, *_ON_GROUPS, TRIAL, OTHER_DRAIN)
+_MAY_MEET_LOCAL_DATA = (*_DRAINING, "scale", "replace", "hibernate", "defrag")
 _ALLOW_DATA_LOSS_SHARE = 0.25  # The share of those operations that are allowed to lose local data.
 _NO_CAPACITY_OPTIONS: tuple[Json, ...] = ({}, {"allow": ["no-room"]}, {"surge": True})
 _TARGETS = (
@@ -154,7 +162,7 @@ def build_plan(seed: int, operations: int, kills: int) -> list[ChaosStep]:
         ApiFaultKind.THROTTLE,
     )
     scatter([_cloud_fault(random, random.choice(fault_kinds)) for _ in range(operations // 5)])
-    scatter([ScaleWorkload(random.choice((0, 1, 3, 5))) for _ in range(-(-operations // 30))])
+    scatter([ScaleWorkload(random.choice((0, 2, 3, 6, 6))) for _ in range(-(-operations // 30))])
     placed.append((random.uniform(0.3, 0.7) * operations, LoseDatabase(round(random.uniform(0, 2), 1))))
     return [step for _, step in sorted(placed, key=lambda entry: entry[0])]
 
@@ -162,6 +170,7 @@ def build_plan(seed: int, operations: int, kills: int) -> list[ChaosStep]:
 def _operation(random: Random, number: int) -> PlannedOperation:
     kind = _weighted(random, OPERATION_WEIGHTS) if (number + 1) % _TRIAL_EVERY else TRIAL
     groups = SIZES if kind in _ON_GROUPS else SIZES | {AUTOSCALED: 1}
+    groups = groups | {SPARSE: _SPARSE_WEIGHT} if kind in ("defrag", OTHER_DRAIN) else groups
     group = _weighted(random, {name: groups[name] for name in _ALLOWED_IN.get(kind, groups)})
     ending = (
         _weighted(random, {None: 75, EarlyStop.CANCEL: 18, EarlyStop.TERMINATE: 7}) if kind in _INTERRUPTED else None
@@ -193,6 +202,11 @@ def _fields(random: Random, kind: str, group: str) -> Json:
             fields["count"] = SIZES[group] + random.randint(-1, 2)
         case "trial":
             fields["account"] = random.choice(list(Cloud)).value
+        case "defrag":
+            fields["accept_fewer"] = True
+            fields["allow"] = [*fields.get("allow", ()), *random.choice(((), ("downtime",), ("downtime",)))]
+        case "other-drain":
+            fields = {"tool": _weighted(random, _OTHER_TOOLS)}
         case "alert":
             fields["about"] = random.choice(ALERTS)
     return fields

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from benchmarks.chaos import findings
 from benchmarks.chaos.chaos_lab import ChaosLab, running_chaos_lab
+from benchmarks.chaos.chosen_moves import evictions_of_chosen_pods
 from benchmarks.chaos.findings import KnownLimit
 from benchmarks.chaos.operators import Operators
 from benchmarks.chaos.outcomes import LOST
@@ -18,6 +19,7 @@ from benchmarks.chaos.plan import TIMEOUT_SECONDS, ChaosStep, KillTarget
 from benchmarks.chaos.plan_runner import FaultLog, PlanRunner
 from benchmarks.chaos.settling import Settling, build_fleet
 from drover.lab.folder import LabFolder
+from drover.lab.invariants.eviction_rules import is_refused_by_drover
 from drover.lab.kube import objects
 from drover.model.common.errors import DroverError
 from drover.model.common.temporal_names import AUTOSCALE, BY_MEMO, DELETE_GROUP, HEALTH_SWEEP
@@ -83,6 +85,10 @@ class ChaosRun:
                 result.findings.append(str(violation))
         writes = [write for write in checker.writes() if write.took_effect]
         result.actions.update({"Kubernetes writes": len(writes), "evictions": sum(write.evicts for write in writes)})
+        chosen = evictions_of_chosen_pods(checker.changes, writes)
+        result.actions.update({f"evictions by {workflow}": count for workflow, count in chosen.items()})
+        refused = filter(is_refused_by_drover, checker.evictions_by_others())
+        result.actions["other tools' evictions delayed"] = sum(eviction.status == 429 for eviction in refused)
         result.actions.update(f"machine {entry.deed}" for entry in self._chaos.clouds.ledger() if entry.machine)
 
     async def _judge_outcomes(self) -> None:

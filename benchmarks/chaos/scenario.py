@@ -10,7 +10,10 @@ from drover.lab.runtime.mixed_fleet import AUTO_SCALING, CLUSTER_API, KARPENTER
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
 
-CREATED = {"serve": 4, "train": 4, "batch": 3, "spare": 3, "claims": 3}  # Drover makes these pools, with these sizes.
+# This group runs only its own small pods, so there is room to move them. Its workload `wide` needs whole nodes.
+SPARSE, WIDE = "sparse", "wide"
+# Drover makes these pools, with these sizes.
+CREATED = {"serve": 4, "train": 4, "batch": 3, "spare": 3, "claims": 3, SPARSE: 4}
 STATIC, METAL = "static", bare_metal.GROUP
 # These groups adopt what the lab has made. Each has the name of its pool, and of its own workload.
 ADOPTED: dict[str, Json] = {
@@ -32,6 +35,7 @@ DATA_PATH = "/var/lib/journal-db"
 # A Deployment uses this path and a StatefulSet declares it a cache, so it blocks no operation.
 CACHE_PATH = "/var/cache/models"
 
+EVICTION_LIMIT_SECONDS = 25  # Another tool gives up later than this, so some evictions do reach the limit.
 SETTINGS: Json = {
     "cleanup_interval": "2s",
     "give_up_after": "40s",
@@ -48,13 +52,15 @@ _CLOUDS = {
     "batch": Cloud.AZURE,
     "spare": Cloud.LAMBDA,
     "claims": Cloud.GCP,
+    SPARSE: Cloud.AWS,
     AUTOSCALED: Cloud.AWS,
 }
 _SPEC_OVERRIDES: dict[str, Json] = {
     "serve": {"availabilityZones": [ONE_ZONE]},  # With one zone, a disk always has another node to attach to.
     "batch": {"azure": {"managedGpu": True}},
     "spare": {"driver": {"owner": "self"}},
-    AUTOSCALED: {"autoscaling": True, "maxNodes": 3, "taints": [f"{AUTOSCALED}=only:NoSchedule"]},
+    SPARSE: {"taints": [f"{SPARSE}=only:NoSchedule"]},
+    AUTOSCALED: {"autoscaling": {"consolidate": True}, "maxNodes": 3, "taints": [f"{AUTOSCALED}=only:NoSchedule"]},
 }
 
 
@@ -103,8 +109,14 @@ def workload_manifests() -> list[Json]:
         make.deployment("draft", 2, claim_template="two-gpus", pod_spec=_on()),
         make.stateful_set("vision", 2, claim_template="two-gpus", annotations=slow_to_stop, pod_spec=_on()),
         make.deployment("pair", 2, resource_claim="one-model", pod_spec=_on()),
+        *(make.deployment("small", 7, pod_spec=_on(SPARSE)), make.service("small"), make.pdb("small", minAvailable=7)),
+        make.stateful_set("shard", 2, pod_spec=_on(SPARSE)),
         burst_deployment(0),
     ]
+
+
+def wide_deployment(replicas: int) -> Json:
+    return make.deployment(WIDE, replicas, gpus=8, pod_spec=_on(SPARSE))
 
 
 def burst_deployment(replicas: int) -> Json:
@@ -112,7 +124,7 @@ def burst_deployment(replicas: int) -> Json:
 
 
 def _on(group: str = "") -> Json:
-    """Return a pod spec that runs in the given group, or else in any group that is not autoscaled."""
-    taints = ["nvidia.com/gpu", AUTOSCALED] if group == AUTOSCALED else ["nvidia.com/gpu"]
+    """Return a pod spec that runs in the given group, or else in any group that has no taint of its own."""
+    taints = ["nvidia.com/gpu", group] if group in (SPARSE, AUTOSCALED) else ["nvidia.com/gpu"]
     tolerations = [{"key": key, "operator": "Exists"} for key in taints]
     return {"tolerations": tolerations, "nodeSelector": {marks.GROUP: group} if group else {}}

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.chaos import findings, leftovers
+from benchmarks.chaos.chosen_moves import evictions_of_chosen_pods
 from benchmarks.chaos.operators import GROUP_WORKFLOWS, NODE_WORKFLOWS
 from benchmarks.chaos.outcomes import OperationOutcome
 from benchmarks.chaos.plan import (
@@ -21,13 +22,15 @@ from benchmarks.chaos.plan import (
 )
 from benchmarks.chaos.report import describe_seed
 from benchmarks.chaos.run import ChaosResult
-from benchmarks.chaos.scenario import CACHE_PATH, DATA_PATH
+from benchmarks.chaos.scenario import AUTOSCALED, CACHE_PATH, DATA_PATH
 from drover.lab.clouds.models import FakeMachine, FakePool, LedgerAction, LedgerEntry
 from drover.lab.invariants.evidence import AuditedWrite, Violation
 from drover.model.alerts.alert import Alert
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
 from drover.model.groups.trial import TrialRequest
+from tests.support.planted.history import FakeHistory
+from tests.support.planted.scenarios import claim_chosen
 
 
 def node(name="gpu-0", spec=None, labels=None, **marked):
@@ -198,3 +201,23 @@ def test_memory_may_rise_during_warm_up_but_must_then_level_off():
 def test_a_seed_that_fails_says_how_to_repeat_it_and_where_its_logs_are():
     said = "\n".join(describe_seed(3, ChaosResult(Path("/logs"), ["I6: two at once"]), "make chaos ARGS=..."))
     assert all(words in said for words in ("Seed 3 FAILED", "I6: two at once", "make chaos ARGS=...", "/logs"))
+
+
+@pytest.mark.parametrize(
+    ("workflow", "app", "chosen", "counted"),
+    [
+        ("AssistDrain", AUTOSCALED, "old", {"AssistDrain": 1}),
+        ("DefragNode", "llm", "old", {"DefragNode": 1}),
+        ("DefragNode", AUTOSCALED, "old", {"consolidation": 1}),
+        ("DefragNode", "llm", "left to another tool", {}),
+    ],
+)
+def test_only_drovers_own_evictions_of_chosen_pods_count_as_moves(workflow, app, chosen, counted):
+    history = FakeHistory()
+    for name in ("old", "left to another tool"):
+        history.pod(name, labels={"app": app})
+    claim_chosen(history, chosen, workflow=workflow)
+    history.evict("old")
+    for name in ("old", "left to another tool"):
+        history.remove(name)
+    assert evictions_of_chosen_pods(history.changes, history.writes) == counted
