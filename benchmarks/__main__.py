@@ -7,6 +7,7 @@ import typer
 
 from benchmarks import (
     alerts,
+    assist,
     autoscale,
     autoscale_planning,
     catalog,
@@ -56,6 +57,7 @@ _STANDALONE: dict[str, Callable[[int], Rows]] = {
     "scrape": scrape.measure,
     "agent": idle_agent.measure,
     "traffic": traffic.measure,
+    "assist": assist.measure,
     "looking": fleet_views.measure,
     "alerts": alerts.measure,
     "sweep": sweep.measure,
