@@ -19,7 +19,7 @@ from drover.plan.consolidation import records
 from drover.temporal.connection import translate_rpc_errors
 from drover.temporal.starting import start_workflow
 
-PASS_INTERVAL = timedelta(seconds=15)
+_PASS_INTERVAL = timedelta(seconds=15)
 _PASSES_PER_DELAY = 4  # A group with a short `idleAfter` is looked at more often.
 _CANCELLED = Blocker(code=Code.CANCELLED, cause="It was stopped, by a person or because pods were waiting.")
 _TIMEOUT = timedelta(seconds=10)
@@ -41,9 +41,9 @@ class ConsolidationLoop:
 
     async def look_for_work(self) -> float:
         deps, began = self._deps, time.monotonic()
-        owners = [g for g in deps.fleet.groups if g.spec.consolidates or g.status.autoscaler.consolidation.underused]
+        owners = [group for group in deps.fleet.groups if group.spec.consolidates or _stored_underused(group)]
         delays = (autoscaling_times(owner, deps.settings.autoscaling).idle_after for owner in owners)
-        interval = min([PASS_INTERVAL, *(delay / _PASSES_PER_DELAY for delay in delays)])
+        interval = min([_PASS_INTERVAL, *(delay / _PASSES_PER_DELAY for delay in delays)])
         if not owners or began < self._looked_at + interval.total_seconds():
             return 0
         self._looked_at = began
@@ -51,9 +51,9 @@ class ConsolidationLoop:
         plan = await plan_live_consolidation(deps)
         took, halted = time.monotonic() - began, await deps.halt.read_cached()
         for owner in (owner for owner in owners if not owner.unreadable):
-            stored = owner.status.autoscaler.consolidation.underused
+            stored = _stored_underused(owner)
             seen = plan.underused.get(owner.name, stored if owner.spec.consolidates else {})
-            for node in seen.values() if halted else ():
+            for node in plan.underused.get(owner.name, {}).values() if halted else ():
                 node.why = node.why or "Drover is halted."
             if seen != stored:
                 await deps.groups.edit(owner.ref, partial(_store_underused, seen))
@@ -95,6 +95,10 @@ class ConsolidationLoop:
         fenced = [node.name for node in nodes if any(fence.workflow_id == record.id for fence in node.record.fences)]
         delays_pods = records.must_stop(record, decision.pending_by_node if decision else {}, fenced, datetime.now(UTC))
         return delays_pods or not owner.spec.consolidates
+
+
+def _stored_underused(group: Group) -> dict[str, UnderusedNode]:
+    return group.status.autoscaler.consolidation.underused
 
 
 def _store_underused(seen: dict[str, UnderusedNode], _: Group, status: GroupStatus) -> None:

@@ -73,7 +73,7 @@ class UnderusedNode(StoredModel):
 
 class ConsolidationStatus(StoredModel):
     running: ConsolidationRecord | None = None
-    waited: list[str] = []  # The UIDs of the latest pods that have waited for a defragmentation. None waits twice.
+    waited: list[str] = []  # The UIDs of the latest pods that have waited for a defragmentation.
     underused: dict[str, UnderusedNode] = {}  # By node name.
     defrag_back_off: BackOff | None = None
     release_back_off: BackOff | None = None

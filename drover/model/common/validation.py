@@ -52,7 +52,8 @@ def bad_input_error(model: type[BaseModel], error: ValidationError) -> DroverErr
 def _describe_error(model: type[BaseModel], fault: ErrorDetails) -> str:
     field, known = _locate(model, fault["loc"])
     if fault["type"] == "extra_forbidden":
-        nearest = did_you_mean(str(fault["loc"][-1]), known) or f"The fields are {', '.join(known)}."
+        name = str(fault["loc"][-1])
+        nearest = did_you_mean(name, list(known)) or _nested_in(name, known) or f"The fields are {', '.join(known)}."
         return f"There is no field `{field}`. {nearest}"
     if fault["type"] == "missing":
         return f"`{field}` is missing."
@@ -65,9 +66,16 @@ def _describe_error(model: type[BaseModel], fault: ErrorDetails) -> str:
     return f"`{field}`: {message}{stop}" if field else f"{message}{stop}"
 
 
-def _locate(model: type[BaseModel], place: tuple[int | str, ...]) -> tuple[str, list[str]]:
-    """Return the field's path as a file spells it, and the names of the fields beside it."""
-    path, siblings = "", []
+def _nested_in(name: str, siblings: dict[str, Any]) -> str:
+    """Point to the one field, beside the unknown one, that has a field of that name."""
+    models = {parent: kind for parent, annotation in siblings.items() if _is_model(kind := _choices(annotation)[0])}
+    parents = [key for key, kind in models.items() if normalise_name(name) in map(normalise_name, kind.model_fields)]
+    return f"Put it under `{parents[0]}`." if len(parents) == 1 else ""
+
+
+def _locate(model: type[BaseModel], place: tuple[int | str, ...]) -> tuple[str, dict[str, Any]]:
+    """Return the field's path as a file spells it, and the types of the fields beside it."""
+    path, siblings = "", dict[str, Any]()
     inside: Any = model
     for part in place:
         choices = _choices(inside)
@@ -79,7 +87,7 @@ def _locate(model: type[BaseModel], place: tuple[int | str, ...]) -> tuple[str, 
             required_first = sorted(inside.model_fields.items(), key=lambda pair: not pair[1].is_required())
             fields = {field.alias or key: field.annotation for key, field in required_first}
             name = next((key for key in fields if normalise_name(key) == normalise_name(part)), part)
-            siblings, inside = list(fields), fields.get(str(name))
+            siblings, inside = fields, fields.get(str(name))
         else:
             inside = (get_args(inside) or [None])[-1]
         if part != "[key]":

@@ -21,11 +21,12 @@ _MAX_DRAINS_PER_SLOT = 2
 def choose_defragmentation(
     fleet: Fleet, scopes: Sequence[AutoscalingScope], limits: ScopeLimits, purchases: ScaleUpDecision
 ) -> ConsolidationStep | None:
-    """Return a defragmentation that can start at once. A pod waits for only one, so it cannot be starved."""
+    """Return a defragmentation that can start at once. A pod for which a node can be bought waits for only one."""
     scope, status, now = limits.scope, limits.status, limits.now
     if status.defrag_back_off and status.defrag_back_off.until > now:
         return None
     tried = {uid for other in scopes for uid in other.status.consolidation.waited}
+    tried -= {pod.uid for _, pods in purchases.unschedulable for pod in pods}
     waiting = [pod for pod in purchases.without_room if pod.gpus and pod.uid not in tried][:MAX_WAITING_PODS]
     for group in scope.groups.values() if waiting else ():
         stranded = sum(stranded_gpus(fleet, node) or 0 for node in scope.nodes[group.name])

@@ -2,15 +2,19 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
+from drover.manifests.reading import read_manifests
 from drover.model.autoscaling.spec import AutoscalingTimes
 from drover.model.autoscaling.status import UnderusedNode
 from drover.model.budgets.rules import BudgetRules
 from drover.model.cluster.objects import Pod
 from drover.model.common import marks
+from drover.model.common.errors import DroverError
 from drover.model.drain.plan import Blocker
+from drover.model.groups.requests import ApplyRequest
 from drover.model.nodes.record import Claim, NodeRecord
 from drover.plan.autoscaling.scale_down import IdlePlanInputs, plan_idle_nodes
 from drover.plan.autoscaling.scale_up import plan_provisioning
@@ -27,6 +31,7 @@ from tests.support.fakes.groups import NOW, at, fleet_of, gpu_pool, group, machi
 CONSOLIDATE = {"consolidate": True}
 G = group(autoscaling=CONSOLIDATE)
 FAILURE = Blocker(code="DefragIncomplete", cause="A replacement crashed.")
+EXAMPLE = Path(__file__).parents[3] / "examples" / "more" / "consolidated.yaml"
 TEN_MINUTES = timedelta(minutes=10)
 
 
@@ -82,6 +87,12 @@ def test_a_node_is_released_once_it_has_been_underused_for_ten_minutes_without_a
     cluster.look(601)
     cluster.fleet.pods.remove("brief")
     assert (cluster.look(602), cluster.look(1201), cluster.look(1202).nodes) == (None, None, ["a"])
+
+
+def test_the_example_consolidates_and_a_misplaced_field_says_where_it_goes():
+    assert read_manifests([str(EXAMPLE)]).groups[0].spec.consolidates
+    with pytest.raises(DroverError, match="Put it under `autoscaling`"):
+        ApplyRequest.parse({"group": "g", "spec": {"autoscaling": True, "consolidate": True}})
 
 
 def test_a_group_that_does_not_consolidate_moves_nothing():
@@ -237,8 +248,11 @@ def test_a_node_is_bought_if_the_budget_would_make_the_moves_slow(slots, moves):
     assert bool(cluster.look()) == moves
 
 
-def test_a_group_at_its_maximum_makes_room_too():
-    assert Cluster(pending(gpus=8), maxNodes=2).look().for_pods == ["p-0"]
+def test_a_group_at_its_maximum_makes_room_too_and_tries_again_after_a_back_off():
+    cluster = Cluster(pending(gpus=8), maxNodes=2)
+    cluster.start()
+    cluster.end(FAILURE)
+    assert (cluster.look(599), cluster.look(600).for_pods) == (None, ["p-0"])
 
 
 def test_a_release_stops_when_its_fence_keeps_a_pending_pod_out():
