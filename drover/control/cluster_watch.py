@@ -16,6 +16,7 @@ from drover.kube.budgets.halt import Halt, HaltStore
 from drover.kube.budgets.slots import NodeBudgetStore
 from drover.kube.cache import ClusterCache
 from drover.kube.client import KubeClient
+from drover.kube.kinds import NAMESPACES
 from drover.kube.snapshot import SNAPSHOT_KINDS, select_nodes, unknown_node_error
 from drover.model.budgets.slots import NodeBudgetState
 from drover.model.cluster.fleet import Fleet
@@ -122,7 +123,7 @@ class ClusterWatch:
                 await asyncio.Future()  # the client stays open until the server stops
             while True:
                 try:
-                    async with (cache := _SnapshotCache(client)).running():
+                    async with (cache := _SnapshotCache(client, self._settings)).running():
                         self._cache = cache
                         log.info("watching the cluster", context=client.context.name)
                         await cache.until_crashed()
@@ -136,11 +137,12 @@ class ClusterWatch:
 
 
 class _SnapshotCache(ClusterCache):
-    """Watches only the kinds that the read commands need, which are fewer than a worker's."""
+    """Watches only the kinds that the read commands and assisted drains need, which are fewer than a worker's."""
 
-    def __init__(self, client: KubeClient) -> None:
+    def __init__(self, client: KubeClient, settings: Settings) -> None:
         super().__init__(client)
-        self._mirrors = {kind: self._mirrors[kind] for kind in SNAPSHOT_KINDS}
+        kinds = (*SNAPSHOT_KINDS, NAMESPACES) if settings.assist_drains.enabled else SNAPSHOT_KINDS
+        self._mirrors = {kind: self._mirrors[kind] for kind in kinds}
 
 
 def _is_current(cache: ClusterCache) -> bool:

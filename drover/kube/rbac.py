@@ -20,7 +20,7 @@ class RbacRole:
     namespace: str  # This is empty for a cluster-wide role.
     rules: list[Json]
     for_agents_by_proxy: bool
-    for_webhook: bool  # Only a worker that the chart has installed, with assisted drains, needs such a role.
+    for_webhook: bool  # The chart makes such a role only with assisted drains.
 
     def permissions(self) -> Iterator[Json]:
         """Yield each permission as the `resourceAttributes` of an access review."""

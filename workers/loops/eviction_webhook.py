@@ -15,6 +15,7 @@ from drover.metrics.exposition import unlabelled_gauge
 from drover.model.common.errors import DroverError
 from drover.settings import Settings
 
+_RENEW_SECONDS = 15
 _PROBE_SECONDS = 60  # The API server logs each probe.
 log = structlog.get_logger()
 
@@ -32,7 +33,7 @@ class EvictionWebhookLoop:
             if time.monotonic() >= next_probe:
                 self._probed = await _attempt(self._probe, "the eviction webhook cannot be probed")
                 next_probe = time.monotonic() + _PROBE_SECONDS
-            await asyncio.sleep(self._settings.cleanup_interval.total_seconds())
+            await asyncio.sleep(_RENEW_SECONDS)
 
     def gauges(self) -> Iterator[Metric]:
         if not self._probed:

@@ -14,7 +14,7 @@ from drover.model.common.errors import Code, DroverError
 from drover.model.settings.assist import AssistSettings
 
 _RELOAD_SECONDS = 1
-_SECRET = re.compile(rb"[-_A-Za-z0-9]{32,200}")
+_SECRET = re.compile(r"[-_A-Za-z0-9]{32,200}")
 log = structlog.get_logger()
 
 
@@ -72,7 +72,7 @@ class WebhookCredentials:
             self._logged_cause = error.cause
 
     def _load(self, contents: dict[str, bytes]) -> Credentials:
-        if not _SECRET.fullmatch(secret := contents["secret_file"].strip()):
+        if not _SECRET.fullmatch(secret := contents["secret_file"].decode("utf-8-sig", "replace").strip()):
             cause = "`assist_drains.secret_file` must hold 32 to 200 letters, digits, dashes or underscores."
             raise DroverError(Code.BAD_SETTINGS, cause)
         context, setting = self._new_context(), "cert_file"
@@ -85,7 +85,7 @@ class WebhookCredentials:
         except (OSError, ValueError) as error:
             cause = f"`assist_drains.{setting}` cannot be used: {getattr(error, 'reason', None) or 'it is not PEM'}."
             raise DroverError(Code.BAD_SETTINGS, cause) from None
-        return Credentials(context, valid_until, secret.decode())
+        return Credentials(context, valid_until, secret)
 
     def _new_context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -4,6 +4,10 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: gpu-drover-evictions
+  annotations:
+    # Otherwise AKS rewrites `namespaceSelector`, on which `helm upgrade` fails with a conflict and Argo CD sees drift.
+    # The selector leaves out AKS's own namespaces itself.
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: evictions.gpu-drover.io
     admissionReviewVersions: [v1]
@@ -16,6 +20,7 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, "OWN_NAMESPACE"]}
+        - {key: kubernetes.azure.com/managedby, operator: NotIn, values: [aks]}
         - {key: gpu-drover.io/assist-drains, operator: NotIn, values: ["off", "Off", "OFF", "false", "False", "FALSE"]}
     matchConditions:
       # No pod can have the name of the probe, by which a worker learns whether the webhook answers.

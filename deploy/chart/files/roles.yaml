@@ -140,7 +140,15 @@ webhook-secret:
   holders: [worker]
   scope: own
   rules:
-    - {apiGroups: [""], resources: [secrets], resourceNames: [gpu-drover-evictions], verbs: [get, patch]}
+    - {apiGroups: [""], resources: [secrets], resourceNames: [gpu-drover-evictions], verbs: [get, create, patch]}
+
+# To see which namespaces have opted out of assisted drains
+webhook-namespaces:
+  forWebhook: true
+  holders: [server]
+  scope: cluster
+  rules:
+    - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 
 agent-readings:
   agentsByProxy: true

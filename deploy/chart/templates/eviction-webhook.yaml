@@ -9,7 +9,7 @@
 {{- $configuration := fromYaml $text }}
 {{- $_ := set $configuration.metadata "labels" $metadata.labels }}
 {{- if $own.certManager }}
-{{- $_ := set $configuration.metadata "annotations" (dict "cert-manager.io/inject-ca-from" (printf "%s/%s-ca" .Release.Namespace $name)) }}
+{{- $_ := set $configuration.metadata.annotations "cert-manager.io/inject-ca-from" (printf "%s/%s-ca" .Release.Namespace $name) }}
 {{- end }}
 {{- /* The workers add the path and the `caBundle`, and fill the Secret. Nothing here differs between two renderings. */}}
 {{- $service := dict "namespace" .Release.Namespace "name" $name "port" 443 }}
@@ -104,6 +104,9 @@ spec:
         size(object.?webhooks.orValue([])) == 1 &&
         {{- range list "name" "rules" "failurePolicy" "matchPolicy" "namespaceSelector" "objectSelector" "matchConditions" "sideEffects" "timeoutSeconds" "admissionReviewVersions" "clientConfig.?url" "clientConfig.?service.?namespace" "clientConfig.?service.?name" "clientConfig.?service.?port" }}
         object.webhooks[0].?{{ . }} == oldObject.webhooks[0].?{{ . }} &&
+        {{- end }}
+        {{- range list "labels" "annotations" "ownerReferences" }}
+        object.metadata.?{{ . }} == oldObject.metadata.?{{ . }} &&
         {{- end }}
         object.metadata.?finalizers == oldObject.metadata.?finalizers
       message: Drover's workers change only the path and the caBundle of their webhook

@@ -16,6 +16,8 @@ from secrets import token_hex
 
 import structlog
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from drover.kube.client import Json, KubeClient, PatchType, ignore_status, version_of
 from drover.kube.eviction_webhook.certificates import LIFETIME, self_signed
@@ -25,6 +27,7 @@ from drover.model.common.marks import EVICTION_WEBHOOK
 RENEW_BEFORE = LIFETIME / 3
 TRUST_DELAY = timedelta(minutes=10)
 _CERT_MANAGER = "cert-manager.io/inject-ca-from"
+_HELM_MARKS = ("app.kubernetes.io/managed-by", "meta.helm.sh/")
 _SECRET_BYTES = 24
 _SECRET = re.compile(f"[0-9a-f]{{{2 * _SECRET_BYTES}}}")
 log = structlog.get_logger()
@@ -39,7 +42,11 @@ async def renew_credentials(client: KubeClient, namespace: str, now: datetime) -
     service, secrets = webhook["clientConfig"].get("service"), f"/api/v1/namespaces/{namespace}/secrets"
     if not service or service["namespace"] != namespace:  # It is not this installation's chart that registered it.
         return
-    secret = await client.get(f"{secrets}/{EVICTION_WEBHOOK}")
+    secret_path = f"{secrets}/{EVICTION_WEBHOOK}"
+    # RBAC can limit a creation to one name only if it is made by an apply.
+    secret = await client.find(secret_path) or await client.patch(
+        secret_path, _empty_secret(configuration["metadata"]), PatchType.APPLY
+    )
     stored = {key: _decode(value) for key, value in secret.get("data", {}).items()}
     wanted = {"secret": kept if _SECRET.fullmatch(kept := stored.get("secret", "")) else token_hex(_SECRET_BYTES)}
     bundle, client_config = _decode(webhook["clientConfig"].get("caBundle", "")), {}
@@ -62,12 +69,28 @@ async def renew_credentials(client: KubeClient, namespace: str, now: datetime) -
             await client.patch(CONFIGURATION_PATH, patch, PatchType.STRATEGIC)
 
 
+def _empty_secret(registration: Json) -> Json:
+    """Replace a deleted Secret with one that Helm takes for its own, and that goes when the registration does."""
+
+    def of_helm(marks: str) -> dict[str, str]:
+        return {key: value for key, value in registration.get(marks, {}).items() if key.startswith(_HELM_MARKS)}
+
+    owner = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration"}
+    metadata = {
+        "name": EVICTION_WEBHOOK,
+        "labels": of_helm("labels"),
+        "annotations": of_helm("annotations"),
+        "ownerReferences": [{**owner, "name": registration["name"], "uid": registration["uid"]}],
+    }
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata}
+
+
 def next_certificates(stored: dict[str, str], bundle: str, host: str, now: datetime) -> dict[str, str]:
     """Return the Secret's certificates after one step. `bundle` is what the registration trusts now."""
 
     def pair(name: str) -> tuple[str, str] | None:
         certificate, key = stored.get(f"{name}.crt", ""), stored.get(f"{name}.key", "")
-        return (certificate, key) if key and _time_left(certificate, host, now) else None
+        return (certificate, key) if _time_left(certificate, host, now) and _is_key_of(certificate, key) else None
 
     current, upcoming, previous = pair("tls"), pair("next"), stored.get("previous.crt", "")
     trusted_since = None
@@ -98,9 +121,16 @@ def _time_left(pem: str, host: str, now: datetime) -> timedelta:
     with suppress(ValueError, x509.ExtensionNotFound):
         certificate = x509.load_pem_x509_certificate(pem.encode())
         names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-        if host in names.get_values_for_type(x509.DNSName):
+        if host in names.get_values_for_type(x509.DNSName) and certificate.not_valid_before_utc <= now:
             return max(certificate.not_valid_after_utc - now, timedelta())
     return timedelta()
+
+
+def _is_key_of(certificate: str, key: str) -> bool:
+    with suppress(ValueError, TypeError, UnsupportedAlgorithm):  # The TypeError is for a key with a password.
+        public = x509.load_pem_x509_certificate(certificate.encode()).public_key()
+        return load_pem_private_key(key.encode(), None).public_key() == public
+    return False
 
 
 def _time_in(text: str) -> datetime | None:

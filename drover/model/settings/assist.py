@@ -22,6 +22,6 @@ class AssistSettings(ConfigModel):
     key_file: FilePath | None = None
     """A file with the certificate's private key."""
     secret_file: FilePath | None = None
-    """A file with a secret of 32 characters or more. The webhook answers only at the path `/evictions/SECRET`."""
+    """A file with 32 to 200 random letters, digits, `-` or `_`. The webhook answers only at `/evictions/SECRET`."""
     client_ca_file: FilePath | None = None
     """A file of certificate authorities. If it is set, callers also need a client certificate from one of them."""

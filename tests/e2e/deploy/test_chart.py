@@ -103,7 +103,7 @@ async def test_the_chart_installs_upgrades_and_uninstalls(fleet, tmp_path):
 
         tokens, untouched = await release.read("secrets", "drover-tokens"), await release.pods("agent")
         values["settings"]["give_up_after"] = "5m"
-        await release.helm(*install, values=values)
+        await release.helm("upgrade", "drover", CHART, values=values)  # It conflicts with nothing that a worker wrote.
         old = {pod.labels["pod-template-hash"] for pod in workers}
         await fleet.until(
             lambda: release.pods("worker"), lambda now: {pod.labels["pod-template-hash"] for pod in now}.isdisjoint(old)
@@ -114,6 +114,7 @@ async def test_the_chart_installs_upgrades_and_uninstalls(fleet, tmp_path):
 
         await release.helm(*install, values=values | {"assistDrains": False})
         assert not await fleet.kube.find(CONFIGURATION_PATH)
+        assert not await fleet.kube.find(f"/api/v1/namespaces/{fleet.namespace}/secrets/{EVICTION_WEBHOOK}")
 
     assert await fleet.kube.find(f"{CRD_COLLECTION}/{node_group_crd()['metadata']['name']}")
     assert not await fleet.kube.find("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/drover-operate")
@@ -154,7 +155,14 @@ async def its_workers_renew_the_webhooks_certificate(fleet, release):
             {"namespaceSelector": None},
         ):
             assert "change only the path and the caBundle" in await change(**fields)
-        assert "cannot get" in await refusal(worker.get(f"/api/v1/namespaces/{fleet.namespace}/secrets/drover-tokens"))
+        owner = {"apiVersion": "v1", "kind": "Node", "name": "any", "uid": "any"}
+        for metadata in ({"annotations": {"a": "b"}}, {"labels": {"a": "b"}}, {"ownerReferences": [owner]}):
+            assert "change only" in await refusal(
+                worker.patch(f"{CONFIGURATION_PATH}?dryRun=All", {"metadata": metadata})
+            )
+        secrets = f"/api/v1/namespaces/{fleet.namespace}/secrets"
+        assert "cannot get" in await refusal(worker.get(f"{secrets}/drover-tokens"))
+        assert "cannot create" in await refusal(worker.create(secrets, {"metadata": {"name": "another"}}))
 
         first, trusted, path = await renew(now := datetime.now(UTC))
         assert (trusted, path) == (first["tls.crt"], f"/evictions/{first['secret']}")
@@ -170,7 +178,7 @@ async def its_workers_renew_the_webhooks_certificate(fleet, release):
         assert await renew(due) == ({"secret": first["secret"]}, trusted, path)
         await fleet.annotate(configuration, injector, None)
 
-        await fleet.kubectl("patch", "secret", EVICTION_WEBHOOK, "--type=merge", '--patch={"data": null}')
+        await fleet.kubectl("delete", "secret", EVICTION_WEBHOOK)
         replaced, trusted, new_path = await renew(now)
         assert (trusted, new_path != path) == (replaced["tls.crt"], True)
     return replaced, trusted, new_path
@@ -255,6 +263,8 @@ async def test_the_charts_webhook_is_the_labs_and_is_rendered_the_same_each_time
     condition["expression"] = condition["expression"].replace('","', '", "')
     assert [webhook] == webhook_configuration("gpu-drover", users, service)["webhooks"]
     assert (webhook["failurePolicy"], webhook["sideEffects"]) == ("Ignore", "NoneOnDryRun")
+    annotations = objects["ValidatingWebhookConfiguration", EVICTION_WEBHOOK]["metadata"]["annotations"]
+    assert annotations == {"admissions.enforcer/disabled": "true"}
     assert [port["name"] for port in objects["Service", "drover-server"]["spec"]["ports"]] == ["http"]
     assert "type" not in objects["Service", EVICTION_WEBHOOK]["spec"]
 
@@ -279,7 +289,9 @@ async def test_the_webhooks_files_are_in_the_secrets_that_cert_manager_and_the_u
     files = (settings.cert_file, settings.key_file, settings.secret_file, settings.client_ca_file)
     assert [mounted[str(file)] for file in files] == [*[certificate["secretName"]] * 2, EVICTION_WEBHOOK, "callers"]
     assert (settings.limit.total_seconds(), settings.port) == (300, pod["containers"][0]["ports"][1]["containerPort"])
-    [source] = objects["ValidatingWebhookConfiguration", EVICTION_WEBHOOK]["metadata"]["annotations"].values()
+    annotations = objects["ValidatingWebhookConfiguration", EVICTION_WEBHOOK]["metadata"]["annotations"]
+    source = annotations["cert-manager.io/inject-ca-from"]
+    assert "admissions.enforcer/disabled" in annotations
     authority = objects["Certificate", source.removeprefix("gpu-drover/")]["spec"]
     assert objects["Issuer", certificate["issuerRef"]["name"]]["spec"]["ca"]["secretName"] == authority["secretName"]
     limited = {"ports": [{"port": "webhook"}], "from": [{"ipBlock": {"cidr": "10.0.0.0/28"}}]}

@@ -52,7 +52,8 @@ async def test_the_api_server_sends_other_tools_evictions_and_passes_the_verdict
 
     webhook.reviewed.clear()
     await fleet.add_namespace(opted_out := f"{here}-off", {marks.ASSIST_DRAINS: "off"})
-    for namespace in ("kube-system", DROVER_NAMESPACE, opted_out):
+    await fleet.add_namespace(of_aks := f"{here}-aks", {"kubernetes.azure.com/managedby": "aks"})
+    for namespace in ("kube-system", DROVER_NAMESPACE, opted_out, of_aks):
         assert (await evict(fleet.kube, namespace, "absent")).status == 404
     async with KubeClient.from_kubeconfig(str(fleet.lab.folder.worker_kubeconfig)) as worker:
         assert await evict(worker, here, pod.name, dryRun="All") is None
@@ -60,19 +61,18 @@ async def test_the_api_server_sends_other_tools_evictions_and_passes_the_verdict
     assert webhook.reviewed == []
 
 
-async def test_doctor_and_the_gauges_follow_a_webhook_through_its_renewal_to_its_end(fleet, tmp_path):
+async def test_doctor_and_the_gauges_follow_a_webhook_to_its_end(fleet, tmp_path, monkeypatch, request):
     async def findings(enabled=True):
         found = await diagnose_eviction_webhook(fleet.kube, Settings(assist_drains={"enabled": enabled}))
         return " ".join(f"{symptom.state}: {symptom.detail}" for symptom in found)
 
-    async def gauges():
-        loop = EvictionWebhookLoop(fleet.kube, Settings(assist_drains={"enabled": True}))
-        running = asyncio.create_task(loop.run())
-        try:
-            return await fleet.until(lambda: [family.samples[0].value for family in loop.gauges()])
-        finally:
-            running.cancel()
+    async def until_gauges(*values):
+        await fleet.until(lambda: tuple(family.samples[0].value for family in loop.gauges()) == values)
 
+    for interval in ("_RENEW_SECONDS", "_PROBE_SECONDS"):
+        monkeypatch.setattr(f"workers.loops.eviction_webhook.{interval}", 0.1)
+    loop = EvictionWebhookLoop(fleet.kube, Settings(assist_drains={"enabled": True}, cleanup_interval="1h"))
+    request.addfinalizer(asyncio.create_task(loop.run()).cancel)
     await fleet.until(lambda: findings(enabled=False), lambda found: not found)
     assert "failed: The webhook gpu-drover-evictions is not registered" in await findings()
     async with webhook_in_process(tmp_path) as webhook:
@@ -89,9 +89,18 @@ async def test_doctor_and_the_gauges_follow_a_webhook_through_its_renewal_to_its
         assert "warning: The webhook's certificate expires on" in await findings()
         serve(*renewed)
         assert "ok: The webhook answers" in await findings()
-        assert await gauges() == [1, webhook.credentials.current.valid_until.timestamp()]
+        await until_gauges(1, webhook.credentials.current.valid_until.timestamp())
     assert "failed: The webhook gpu-drover-evictions is registered but does not answer" in await findings(enabled=False)
-    assert await gauges() == [0]
+    await until_gauges(0)
+
+
+async def test_the_server_checks_a_namespaces_opt_out_too(fleet):
+    """The registration's selector lacks this spelling, so the API server asks."""
+    await fleet.apply(workloads.deployment("llm"))
+    await fleet.kubectl("label", "namespace", fleet.namespace, f"{marks.ASSIST_DRAINS}=oFF")
+    pod = await fleet.pod("llm")
+    await fleet.assist_drains()
+    assert await evict(fleet.kube, fleet.namespace, pod.name) is None
 
 
 async def test_only_the_webhooks_port_answers_and_evictions_pass_once_the_server_is_dead(fleet):

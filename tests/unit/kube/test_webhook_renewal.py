@@ -46,8 +46,14 @@ def test_the_next_certificate_is_not_used_until_it_has_been_trusted_without_a_br
 
 @pytest.mark.parametrize(
     "unusable",
-    [("garbage", "garbage"), self_signed(["another.svc"], START), self_signed([HOST], START - 2 * LIFETIME)],
-    ids=["damaged", "for another name", "expired"],
+    [
+        pytest.param(("garbage", "garbage"), id="damaged"),
+        pytest.param(self_signed(["another.svc"], START), id="for another name"),
+        pytest.param(self_signed([HOST], START - 2 * LIFETIME), id="expired"),
+        pytest.param(self_signed([HOST], START + timedelta(days=30)), id="from a worker whose clock was ahead"),
+        pytest.param((self_signed([HOST], START)[0], "garbage"), id="with a damaged key"),
+        pytest.param((self_signed([HOST], START)[0], self_signed([HOST], START)[1]), id="with another's key"),
+    ],
 )
 def test_an_unusable_certificate_is_replaced_at_once_and_no_longer_trusted(unusable):
     stored = next_certificates({"tls.crt": unusable[0], "tls.key": unusable[1]}, unusable[0], HOST, START)

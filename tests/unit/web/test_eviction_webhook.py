@@ -129,7 +129,7 @@ async def test_new_files_are_used_without_a_restart_and_broken_ones_are_not(tmp_
         assert await answers(webhook.trust, webhook.url)
 
         own.key_file.write_text(key)
-        own.secret_file.write_text("b" * 32 + "\n")
+        own.secret_file.write_text("b" * 32 + "\r\n", encoding="utf-8-sig")
         trust = ssl.create_default_context(cadata=certificate)
         await until(lambda: answers(trust, f"{webhook.url.rpartition('/')[0]}/{'b' * 32}"), "the new files")
         assert await post(webhook, trust=trust) == 404
