@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from drover.model.cluster.fleet import Fleet
-from drover.model.cluster.objects import Node, Pod
+from drover.model.cluster.objects import Namespace, Node, Pod
 from drover.model.common import marks
 from drover.model.common.enums import Policy
 from drover.model.common.temporal_names import ASSIST_DRAIN
@@ -67,7 +67,7 @@ def why_node_passes(fleet: Fleet, node: Node) -> Reason | None:
 def why_pod_passes(fleet: Fleet, node: Node, pod: Pod, own_namespace: str) -> Reason | None:
     if pod.namespace in ("kube-system", own_namespace) or runs_drover(pod, ""):
         return Reason.SYSTEM
-    if _has_opted_out(pod):
+    if _has_opted_out(pod) or _has_opted_out(fleet.namespaces.get(pod.namespace)):
         return Reason.OPTED_OUT
     if not pod.live:
         return Reason.GONE
@@ -78,8 +78,8 @@ def why_pod_passes(fleet: Fleet, node: Node, pod: Pod, own_namespace: str) -> Re
     return None if _may_move(fleet, pod) else Reason.CANNOT_HELP
 
 
-def _has_opted_out(item: Node | Pod) -> bool:
-    return item.labels.get(marks.ASSIST_DRAINS, "").lower() in marks.ASSIST_OPT_OUTS
+def _has_opted_out(item: Node | Pod | Namespace | None) -> bool:
+    return item is not None and item.labels.get(marks.ASSIST_DRAINS, "").lower() in marks.ASSIST_OPT_OUTS
 
 
 def _may_move(fleet: Fleet, pod: Pod) -> bool:

@@ -1,7 +1,10 @@
 """Which of the pods that another tool is evicting Drover moves, and how long it may take over them."""
 
+from dataclasses import replace
+
 from drover.model.assist.evictions import AskedPod
-from drover.model.cluster.objects import OwnerRef
+from drover.model.cluster.objects import Namespace, OwnerRef
+from drover.model.common.marks import ASSIST_DRAINS
 from drover.model.drain.plan import Blocker, Move
 from drover.model.drain.pod_preferences import PodPreferences
 from drover.model.nodes.record import NodeRecord
@@ -52,6 +55,16 @@ def test_a_pod_that_drover_would_only_evict_is_left():
 
     assert (methods(planned), planned.drains) == ({}, False)
     assert "expendable" in planned.warnings[0].message
+
+
+def test_a_namespaces_opt_out_covers_its_pods_so_no_helper_pod_waits_for_them():
+    opted_out = Namespace(name="ns", uid="ns", labels={ASSIST_DRAINS: "off"})
+    helper, web = replace(HELPER, namespace="storage"), workload_with_pods("Deployment", "web")
+    fleet = fake_fleet(CORDONED, opted_out, helper, *web)
+
+    reasons = [why_pod_passes(fleet, CORDONED, asked, "") for asked in (fleet.pods.get("web-0"), helper)]
+
+    assert reasons == ["opted-out", "cannot-help"]
 
 
 def test_a_helper_pod_waits_only_for_pods_that_drover_moves():
