@@ -98,6 +98,8 @@ class DefragGroup(Runbook):
         progress = self._progress
         assert progress.goal
         nodes = [drain.node for drain in step.drains] or [release.node for release in step.releases]
+        if not nodes:
+            return
         doing = (
             f"Moving pods: {progress.moves_made} of {progress.goal.moves} done" if step.drains else "Releasing nodes"
         )

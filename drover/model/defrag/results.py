@@ -3,6 +3,7 @@
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.results import MAX_LISTED_IN_RESULT
 from drover.model.defrag.plan import DefragMove, DefragPlan, NodePacking, Placement
+from drover.model.defrag.requests import ALL_GROUPS
 from drover.model.drain.plan import blocked_error
 from drover.model.groups.results import GroupResult
 
@@ -25,7 +26,8 @@ class DefragResult(GroupResult):
     def refusal(self) -> DroverError | None:
         if not (self.plan and self.blocked):
             return None
-        way_out = "Pass --accept-fewer to do as much as is possible." if self.plan.moves else ""
+        way_out = "Pass --accept-fewer to do as much as is possible. " if self.plan.moves else ""
+        way_out += f"`drover scale {'GROUP' if self.group == ALL_GROUPS else self.group} N` adds nodes."
         return blocked_error(Code.DEFRAG_BLOCKED, self.message, self.plan.unmet, way_out)
 
     def approval_lines(self) -> list[str]:

@@ -5,12 +5,13 @@ from drover.model.common.errors import Code, DroverError
 from drover.model.common.results import MAX_LISTED_IN_RESULT
 from drover.model.common.text import as_sentence, join_some, pluralise
 from drover.model.defrag.payloads import DefragProgress
-from drover.model.defrag.plan import DefragPlan, Goal, NodePacking, PackedPod, PodRole
+from drover.model.defrag.plan import MAX_NODES_SHOWN, DefragPlan, Goal, NodePacking, PackedPod, PodRole
 from drover.model.defrag.requests import DefragRequest
 from drover.model.defrag.results import DefragResult
 from drover.model.drain.plan import Method, blocked_error
 from drover.plan.defrag.picture import in_few_pieces
 from drover.plan.defrag.recent_moves import replacements_among
+from drover.plan.scheduling.gpu_usage import gpus_offered
 
 
 def preview_result(request: DefragRequest, plan: DefragPlan) -> DefragResult:
@@ -112,16 +113,20 @@ def missed_goal_error(result: DefragResult, progress: DefragProgress) -> DroverE
 
 
 def _packing_now(fleet: Fleet, progress: DefragProgress) -> list[NodePacking]:
-    """Show what the nodes of the first plan run now."""
+    """Show what the nodes of the first plan run now, and the other nodes that pods have gone to."""
     assert progress.goal
     helped = {placement.uid for placement in progress.goal.placements}
+    planned = {node.node: node.before for node in progress.goal.packing}
+    sources = {move.source for move in progress.moved}  # It is not known what an unplanned source ran before.
+    names = dict.fromkeys([*planned, *(move.destination for move in progress.moved if move.destination not in sources)])
     shown = []
-    for planned in progress.goal.packing:
-        pods = sorted((pod for pod in fleet.active_pods_on(planned.node) if pod.gpus), key=lambda pod: pod.created)
-        known = {pod.pod for pod in planned.before}
+    for node in filter(None, map(fleet.nodes.get, list(names)[:MAX_NODES_SHOWN])):
+        pods = sorted((pod for pod in fleet.active_pods_on(node.name) if pod.gpus), key=lambda pod: pod.created)
+        known = {pod.pod for pod in planned.get(node.name, ())}
         new = [pod for pod in pods if pod.key not in known]
         moved = replacements_among(fleet, new, [progress.recent]) if progress.recent else set()
         roles = {**dict.fromkeys(moved, PodRole.MOVES), **dict.fromkeys(helped, PodRole.PENDING)}
         after = [PackedPod(pod=pod.key, gpus=pod.gpus, role=roles.get(pod.uid, PodRole.STAYS)) for pod in pods]
-        shown.append(planned.model_copy(update={"after": in_few_pieces(after)}))
+        before = planned.get(node.name, in_few_pieces([pod for pod in after if pod.role is PodRole.STAYS]))
+        shown.append(NodePacking(node=node.name, gpus=gpus_offered(node), before=before, after=in_few_pieces(after)))
     return shown

@@ -13,8 +13,9 @@ from tests.support.defrag import (
     scatter,
     start_defrag,
 )
+from tests.support.jobs import start_job_on
 from tests.support.machines import add_cloud_group
-from tests.support.operations import hold_new_pods
+from tests.support.operations import anti_affinity, hold_new_pods
 
 
 async def test_the_command_shows_the_plan_and_gives_the_room_to_the_pod_that_it_was_made_for(fleet):
@@ -119,3 +120,15 @@ async def test_a_node_keeps_its_fence_while_it_trades_a_large_pod_for_a_small_on
     result = await running.result()
     assert [(move["gpus"], move["destination"]) for move in result["moved"]] == [(2, "gpu-0"), (4, "gpu-1")]
     assert [(pod["pod"].rpartition("/")[2], pod["node"]) for pod in result["placed"]] == [("big", "gpu-0")]
+
+
+async def test_a_job_restarts_once_and_the_rank_that_need_not_move_keeps_a_node(fleet):
+    await scatter(fleet, {"gpu-2": [-4], "gpu-3": [-4]})
+    job = workloads.indexed_job("train", 2, gpus=4, pod_spec=anti_affinity("train", marks.HOSTNAME))
+    await start_job_on(fleet, ["gpu-0", "gpu-1"], job)
+
+    result = await defrag(fleet, free=1, allow="downtime")
+
+    assert (result["free_nodes"], len(fleet.writes("jobs"))) == (["gpu-0"], 2)  # a suspension and a resumption
+    assert [pod.ready for pod in await fleet.pods("train")] == [True, True]
+    await assert_nothing_left(fleet)

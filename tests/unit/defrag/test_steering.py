@@ -16,6 +16,7 @@ from drover.plan.defrag import recent_moves
 from drover.plan.defrag.inputs import DefragInputs
 from drover.plan.defrag.next_step import choose_step, count_unreported_moves, planner_inputs, pods_with_room, with_plan
 from drover.plan.defrag.plan import plan_defrag
+from drover.plan.defrag.report import observe
 from drover.plan.defrag.snapshot import FleetSnapshot
 from drover.plan.defrag.steering import Steering
 from drover.plan.drain.plan_inputs import PlanInputs
@@ -186,3 +187,20 @@ def test_the_pods_that_a_failed_drain_has_moved_are_counted():
     count_unreported_moves(fleet_of({"a": [1]}), progress)
 
     assert ([(move.pod, move.destination) for move in progress.moved], progress.moves_made) == ([("gone", "")], 1)
+
+
+def test_the_result_shows_where_a_pod_went_and_not_where_it_was_to_go():
+    fleet, request = fleet_of({"a": [1], "x": [-7], "y": [-4]}), DefragRequest(free=1)
+    plan = plan_defrag(fleet, DefragInputs(goal=Goal.FREE, free=1))
+    progress, old = with_plan(DefragProgress(), plan), fleet.pods.get("a0-0")
+    assert not observe(fleet, request, progress).goal_met
+    progress.recent = recent_moves.with_pods_about_to_move(fleet, None, "key", [old], MOMENT)
+    [other] = {"x", "y"} - {plan.moves[0].destination}
+    fleet.pods.remove(old.uid)
+    fleet.pods.put(replace(old, name="new", uid="new", node=other, created=NOW))
+    progress.add_move(plan.moves[0].model_copy(update={"destination": other}))
+
+    result = observe(fleet, request, with_plan(progress, plan_defrag(fleet, DefragInputs(goal=Goal.FREE, free=1))))
+
+    arrived = [row.node for row in result.packing if any(one.role == "moves" for one in row.after)]
+    assert (result.goal_met, result.free_nodes, arrived) == (True, ["a"], [other])
