@@ -91,6 +91,7 @@ def test_the_group_keeps_its_minimum_and_releases_broken_nodes_first():
         [idle(cordoned=True)],
         [idle(cordoned=True, record={"holds": [Hold(kind="pause", operation=OPERATION, since=at(0))]})],
         [idle(record={"claim": CLAIM})],
+        [idle(record={"fences": [OPERATION.model_copy(update={"type": "DefragGroup"})]})],
         [idle(keep_marks=marks.SCALE_DOWN_VETOES[:1])],
         [idle(gpus=0, age=900)],
         [idle(), VolumeAttachment(name="a", uid="a", node="n", volume="v")],
