@@ -212,7 +212,8 @@ class JobMover:
     def _wait_before_stop(self, move: JobMove, ranks: list[Pod], destinations: dict[str, str]) -> Wait | None:
         at, staying = self._at, {pod.node for pod in ranks} - set(move.leaving)
         window = at.drain.settings.join_window.total_seconds() if staying else 0
-        if any((node := at.fleet.nodes.get(name)) and not node.cordoned for name in at.drain.alongside):
+        named = filter(None, map(at.fleet.nodes.get, at.drain.alongside))
+        if any(not (node.cordoned or node.record.claim) for node in named):
             window = max(window, _NAMED_NODES_SECONDS)
         if at.now < move.joined_at + window:
             return Wait(f"{move.job.name} waits a moment, so that it restarts once if more of its nodes go")
