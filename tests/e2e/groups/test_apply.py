@@ -355,7 +355,7 @@ async def test_the_groups_command_shows_size_gpus_cost_workloads_and_a_working_n
         fleet.drover("groups", "H100", status=0),
         fleet.drover("groups", "h10", status=2),
     )
-    assert "h100 customer ready 2 (2-3) 3/16 8 x H100 80 GB $48.00 81% gpu-drover.io/group=h100" in table.output
+    assert "h100 customer ready 2 (2-3) 3/16 5 0 8 x H100 80 GB $48.00 81% gpu-drover.io/group=h100" in table.output
     assert f"Deployment {fleet.namespace}/llm 1 3 $9.00" in table.output
     assert "$48.00, of which $39.00 (81%) is idle" in detail.output
     assert "rack customer ready 1 0/8 - - 100% kubernetes.io/hostname=gpu-1" in table.output
