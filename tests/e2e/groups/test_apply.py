@@ -358,7 +358,7 @@ async def test_the_groups_command_shows_size_gpus_cost_workloads_and_a_working_n
     assert "h100 customer ready 2 (2-3) 3/16 5 0 8 x H100 80 GB $48.00 81% gpu-drover.io/group=h100" in table.output
     assert f"Deployment {fleet.namespace}/llm 1 3 $9.00" in table.output
     assert "$48.00, of which $39.00 (81%) is idle" in detail.output
-    assert "rack customer ready 1 0/8 - - 100% kubernetes.io/hostname=gpu-1" in table.output
+    assert "rack customer ready 1 0/8 0 0 - - 100% kubernetes.io/hostname=gpu-1" in table.output
     row = next(line for line in detail.stdout.splitlines() if "llm" in line)
     assert (await fleet.pod("llm")).node in row
     assert "key: dedicated operator: Equal value: ml effect: NoSchedule" in detail.output
