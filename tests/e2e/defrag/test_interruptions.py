@@ -120,6 +120,7 @@ async def test_a_tight_fleet_needs_no_more_moves_than_were_planned(fleet, seed):
     result = await defrag(fleet, free=3, accept_fewer=True)
 
     print(f"seed {seed}: {result['message']}")
+    assert result["warnings"] == []
     assert 0 < result["moves_made"] <= result["moves_planned"]
     assert len(set(evicted_apps(fleet))) == len(evicted_apps(fleet)) == result["moves_made"]
     assert [pod.name for pod in await fleet.pods() if pod.node in result["free_nodes"]] == []
