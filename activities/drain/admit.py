@@ -118,7 +118,8 @@ class DrainAdmissionActivities(Activities):
                     return
 
     async def _plan_and_book(self, drain: DrainInput) -> Plan:
-        deps, booking = self._deps, CapacityBooking(operation=drain.target.operation, node=drain.target.node.name)
+        deps, only = self._deps, None if drain.only is None else tuple(drain.only)
+        booking = CapacityBooking(operation=drain.target.operation, node=drain.target.node.name, only=only)
         info = activity.info()
         queued_for = (info.started_time - info.current_attempt_scheduled_time).total_seconds()
         inputs = await read_plan_inputs(deps, drain, as_of=time.monotonic() - min(queued_for, _MAX_POD_LIST_AGE))
@@ -169,7 +170,8 @@ async def _require_placeholders(deps: Dependencies, plan: Plan) -> None:
 
 def _with_bookings(inputs: PlanInputs, ledger: LedgerSnapshot) -> PlanInputs:
     booked = (booking.node for booking in ledger.bookings)
-    return replace(inputs, ahead=sorted({*booked, *inputs.ahead} - {inputs.node}))
+    partial = {booking.node: booking.only for booking in ledger.bookings if booking.only is not None}
+    return replace(inputs, ahead=sorted({*booked, *inputs.ahead} - {inputs.node}), only_ahead=partial)
 
 
 def _takes_over(drain: DrainInput, record: NodeRecord) -> bool:

@@ -21,6 +21,7 @@ NO_NODE = "-"  # No node can have this name.
 class CapacityBooking(BaseModel, frozen=True):
     operation: Operation
     node: str
+    only: tuple[str, ...] | None = None  # the UIDs of the pods that are being moved, if the others stay
     # A defragmentation books `NO_NODE`, which keeps a second one off these groups. An empty list means every group.
     defragments: tuple[str, ...] | None = None
 

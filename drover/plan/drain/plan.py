@@ -262,7 +262,7 @@ class _Planner:
         reservations = [pod.reservation for pod in fleet.marked_pods if pod.reservation and pod.live]
         reserved = {mark.uid: mark.node for mark in reservations if mark.node not in self._closed}
         self._placed = dict(reserved)
-        others = [pod for node in inputs.ahead if node != inputs.node for pod in _pods_leaving(fleet, node)]
+        others = [pod for node in inputs.ahead if node != inputs.node for pod in _pods_leaving(fleet, inputs, node)]
         others += [pod for pod in fleet.pods_to_drain(inputs.node) if pod.uid in inputs.planned]
         replacements_counted: Counter[str] = Counter()
         unplaced = []
@@ -314,10 +314,11 @@ def _with_their_jobs(fleet: Fleet, uids: Collection[str]) -> set[str]:
     return {*uids, *(rank.uid for job in jobs.values() for rank in ranks_of(fleet, job))}
 
 
-def _pods_leaving(fleet: Fleet, name: str) -> list[Pod]:
+def _pods_leaving(fleet: Fleet, inputs: PlanInputs, name: str) -> list[Pod]:
     """Return the pods that the node's drain moves, which may be only some of them."""
     claim = node.record.claim if (node := fleet.nodes.get(name)) else None
-    return [pod for pod in fleet.pods_to_drain(name) if not claim or claim.only is None or pod.uid in claim.only]
+    only = claim.only if claim else inputs.only_ahead.get(name)  # A drain books before it claims.
+    return [pod for pod in fleet.pods_to_drain(name) if only is None or pod.uid in only]
 
 
 def _hardest_first(pods: list[Pod]) -> list[Pod]:

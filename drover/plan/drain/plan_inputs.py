@@ -20,6 +20,7 @@ class PlanInputs:
     allow: Collection[Allow] = ()
     alongside: Collection[str] = ()  # nodes that must not receive pods
     ahead: Sequence[str] = ()  # nodes whose drains have booked the free capacity first
+    only_ahead: Mapping[str, Collection[str]] = field(default_factory=dict)  # by node, if it booked for some pods only
     only: Collection[str] | None = None  # the UIDs of the pods to move, if not all
     planned: Collection[str] = ()  # the UIDs of pods that this drain has already planned for
     gone: Collection[str] = ()  # the UIDs of pods that will have left before the drain, and need no capacity

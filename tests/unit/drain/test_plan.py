@@ -355,3 +355,12 @@ def test_a_drain_of_chosen_pods_is_not_blocked_by_the_pods_that_stay():
 
     assert [(move.pod, move.method) for move in plan.pods] == [("ns/app-0", Method.LABEL), ("ns/bare", Method.STAYS)]
     assert not plan.blockers
+
+
+def test_a_drain_that_has_booked_for_chosen_pods_takes_no_capacity_for_the_pods_that_stay():
+    leaving = workload_with_pods("Deployment", "small", ["other"])
+    staying = workload_with_pods("Deployment", "large", ["other"], gpus=7)
+    scene = [node("other"), node("spare"), *leaving, *staying, *workload_with_pods("Deployment", "app", gpus=2)]
+
+    assert drain_plan(*scene, ahead=["other"]).blockers
+    assert not drain_plan(*scene, ahead=["other"], only_ahead={"other": ["small-0"]}).blockers
