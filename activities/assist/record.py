@@ -5,16 +5,19 @@ import time
 
 from temporalio import activity
 
+from activities.assist.interruptions import note_interruption
 from activities.common.dependencies import Activities, limit_retries, now
 from activities.drain.rollback import clean_up_if_closed, roll_back_operation
+from activities.nodes.pause import node_result
 from drover.kube.kinds import NODES
-from drover.model.assist.payloads import Ask, AssistRequest, RecordEvictionsInput
+from drover.model.assist.payloads import Ask, AssistEnd, AssistRequest, RecordEvictionsInput
 from drover.model.cluster.objects import Node
 from drover.model.common.errors import Code, DroverError, did_you_mean
 from drover.model.common.payloads import NodeInput
 from drover.model.drain.payloads import EndDrainInput
 from drover.model.nodes.record import NodeRecord, Operation
 from drover.plan.assist import asked_pods
+from drover.plan.assist.deadlines import has_near_deadline
 from drover.plan.assist.eligibility import cordon_of, why_node_passes, why_pod_passes
 
 _POLL_SECONDS = 1
@@ -30,9 +33,11 @@ class AssistActivities(Activities):
             if not request.dry_run:
                 await deps.halt.require_not_halted()
                 await self._require_no_other_assist(node, target.operation)
+                node = await note_interruption(deps, node)
             if not request.asks or not all(deps.fleet.pods.get(ask.uid) for ask in request.asks):
                 await deps.cache.refresh_pods_on(node.name)
             asks, is_stuck = request.asks or self._asks_of_person(node, request), await self._has_queued_drain(node)
+            asks = [] if has_near_deadline(node, time.time()) else asks
 
             def add(current: Node, record: NodeRecord) -> None:
                 moment, limit = time.time(), request.limit.total_seconds()
@@ -57,13 +62,13 @@ class AssistActivities(Activities):
             deps.cache.require_current()
             node = deps.fleet.nodes.get(target.node.name)
             is_due = node and asked_pods.is_due_for_renewal(node.record, target.operation, time.time())
-            if is_due and await deps.liveness.is_activity_current():
+            if node and is_due and await deps.liveness.is_activity_current():
                 await deps.nodes.edit_unless_gone(target.node, renew)
+                await note_interruption(deps, node)
             await asyncio.sleep(_POLL_SECONDS)
 
     @activity.defn(name="finish_assist")
-    async def finish_assist(self, end: EndDrainInput) -> bool:
-        """Free the node, and return whether more pods have been asked for meanwhile."""
+    async def finish_assist(self, end: EndDrainInput) -> AssistEnd:
         deps, target = self._deps, end.target
         entry = target.history_entry(f"{end.attempt}-ended", "assisted", end.detail, now())
         await deps.cache.read(NODES, "", target.node.name)
@@ -77,7 +82,9 @@ class AssistActivities(Activities):
                 asked_pods.end_assist(deps.fleet, node, record, time.time(), gives_up=False)
 
         node = await deps.nodes.edit_unless_gone(target.node, settle)
-        return bool(node and node.record.is_assisted_by(target.operation))
+        if not node:
+            return AssistEnd()
+        return AssistEnd(node=node_result(node, ""), has_more_pods=node.record.is_assisted_by(target.operation))
 
     async def _require_no_other_assist(self, node: Node, operation: Operation) -> None:
         """The mark of another Temporal namespace is taken over, because that namespace may be lost."""
@@ -100,7 +107,7 @@ class AssistActivities(Activities):
         if not (request.pods or cordon_of(node)):
             way_out = f"Name the `pods` to move, or run `drover drain {node.name}`."
             raise DroverError(Code.BAD_INPUT, f"{node.name} is not cordoned, so no other tool is draining it.", way_out)
-        if reason := why_node_passes(fleet, node):
+        if reason := why_node_passes(fleet, node, moment):
             cause = f"Evictions from {node.name} pass without help, for the reason `{reason}`."
             raise DroverError(Code.BAD_INPUT, cause, f"`drover drain {node.name} --dry-run` shows what Drover can do.")
         here = {pod.key: pod for pod in fleet.active_pods_on(node.name)}

@@ -31,6 +31,7 @@ from drover.temporal.starting import TASK_TIMEOUT
 
 _REFUSALS = {
     Reason.STARTING: HTTPStatus.TOO_MANY_REQUESTS,
+    Reason.QUEUED: HTTPStatus.TOO_MANY_REQUESTS,
     Reason.MOVING: HTTPStatus.TOO_MANY_REQUESTS,
     Reason.MOVED: HTTPStatus.NOT_FOUND,
 }
@@ -62,6 +63,7 @@ class EvictionReviewer:
         self._cluster_seen_at = self._workers_seen_at = 0.0
         self._session: TemporalSession | None = None
         self._first_seen: dict[_AskKey, float] = {}
+        self._queued_at: dict[_AskKey, float] = {}
         self._sent_at: dict[tuple[_AskKey, str], float] = {}  # by caller too
         self._unsent: dict[tuple[str, str], list[Ask]] = {}  # by node and user
         self._sending = asyncio.Semaphore(_SENDS_AT_ONCE)
@@ -91,7 +93,9 @@ class EvictionReviewer:
             if decision.reason is Reason.MOVED and decision.pod:
                 decision = await self._confirm_moved(cache, eviction, decision.pod)
             if decision.ask and decision.pod and (node := cache.fleet.nodes.get(decision.pod.node)):
-                self._queue(node, eviction.user, decision.ask)
+                self._send_soon(node, eviction.user, decision.ask)
+            if decision.reason is Reason.QUEUED and decision.pod:
+                self._queued_at.setdefault((decision.pod.uid, ""), time.time())
         code = _REFUSALS.get(decision.reason)
         count_evictions(decision.reason, allowed=not code)
         return Verdict(False, code, self._explain(eviction, decision)) if code else Verdict()
@@ -107,6 +111,7 @@ class EvictionReviewer:
             halted=self._halted,
             has_workers=now < self._workers_seen_at + _PROBE_MAX_AGE,
             first_seen=self._first_seen,
+            queued_at=self._queued_at,
         )
 
     async def _confirm_moved(self, cache: ClusterCache, eviction: Eviction, namesake: Pod) -> Decision:
@@ -124,6 +129,8 @@ class EvictionReviewer:
         if decision.reason is Reason.MOVED:
             return f"Drover has moved the pod {eviction.pod} that you asked to evict. A pod with that name now is new."
         seconds = max(1, round(decision.until - time.time()))
+        if decision.reason is Reason.QUEUED:
+            return f"Drover is moving another pod of this node or workload. Retry: this lasts at most {seconds} s more."
         message = f"Drover is moving {eviction.pod} gracefully. Retry: this lasts at most {seconds} s more."
         if not decision.pod:
             return message
@@ -134,8 +141,8 @@ class EvictionReviewer:
     def _workflow_id(self, node: str) -> str:
         return names.operation_id(self._settings.task_queue, "assist", node)
 
-    def _queue(self, node: Node, user: str, ask: Ask) -> None:
-        """Queue the ask. One that no worker has recorded is sent again, less often the longer that has lasted."""
+    def _send_soon(self, node: Node, user: str, ask: Ask) -> None:
+        """An ask that no worker has recorded is sent again, less often the longer that has lasted."""
         key = ask.uid, cordon_of(node)
         self._first_seen[key] = ask.first_at
         pause = max(_ASK_AGAIN_SECONDS, (ask.last_at - ask.first_at) / 4)
@@ -194,5 +201,8 @@ class EvictionReviewer:
             return node is not None and cordon_of(node) == cordon
 
         oldest = time.time() - MEMORY_SECONDS
-        self._first_seen = {key: at for key, at in self._first_seen.items() if at > oldest and is_current(*key)}
+        self._first_seen, self._queued_at = (
+            {key: at for key, at in times.items() if at > oldest and is_current(*key)}
+            for times in (self._first_seen, self._queued_at)
+        )
         self._sent_at = {key: at for key, at in self._sent_at.items() if key[0] in self._first_seen}

@@ -14,6 +14,7 @@ from drover.kube.jobs.suspend import JobSuspender
 from drover.kube.kinds import JOBS, PODS, RESOURCE_CLAIMS, Item, ResourceKind
 from drover.model.cluster.objects import OwnerRef, Pod, Term, Workload
 from drover.model.common import marks
+from drover.model.common.temporal_names import ASSIST_DRAIN
 from drover.model.drain.pod_marks import (
     DetachedMark,
     HandoverMark,
@@ -64,11 +65,18 @@ class PodOperations:
         owner = deployment.owner if mark.owner_uid else None
         owner = owner or OwnerRef("Deployment", deployment.name, deployment.uid, "apps", "v1")
         ref = {"apiVersion": f"{owner.group}/{owner.version}", "kind": owner.kind, "name": owner.name, "uid": owner.uid}
+        refs: list[Json] = [ref]
+        # A second `kubectl drain` would refuse a pod that has no controller. A PDB would count a Rollout's twice.
+        if mark.operation.type == ASSIST_DRAIN and not mark.owner_uid:
+            refs = [{"$patch": "delete", "uid": mark.replica_set_uid}, {**ref, "controller": True}]
         annotations = {marks.DETACHED: mark.model_dump_json()}
-        await self._patch(pod, labels={mark.label: None}, annotations=annotations, ownerReferences=[ref])
+        await self._patch(pod, labels={mark.label: None}, annotations=annotations, ownerReferences=refs)
 
     async def reattach(self, pod: Pod) -> None:
-        await self._patch(pod, labels={pod.hash_label: cast(DetachedMark, pod.detached).template_hash})
+        """Let the ReplicaSet adopt the pod, which it does only if the pod has no controller."""
+        mark = cast(DetachedMark, pod.detached)
+        ref = {"uid": mark.owner_uid or mark.headcount.workload_uid, "controller": None}
+        await self._patch(pod, labels={pod.hash_label: mark.template_hash}, ownerReferences=[ref])
 
     async def mark_surplus(self, pod: Pod, operation: Operation) -> None:
         mark = SurplusMark(operation=operation, deletion_cost=pod.deletion_cost).model_dump_json()

@@ -105,8 +105,9 @@ class AssistDrain(Runbook):
                 has_news = result.moved or result.warnings  # An undo may already have let the recorded pods pass.
                 end = drainer.input.end_input("; ".join([drainer.summary, *result.warnings]) if has_news else "")
                 self._has_pods = False  # The activity answers for everything that is recorded by now.
-                if await run_shielded(AssistActivities.finish_assist, end, f"Leave {so_far.node} to the other tool"):
-                    self._has_pods = True
+                left = await run_shielded(AssistActivities.finish_assist, end, f"Leave {so_far.node} to the other tool")
+                self._has_pods |= left.has_more_pods
+                result = drainer.build_result("", left.node)
         except DroverError as error:
             self._error = error
             self._has_pods = self._has_pods and error.code is not Code.NODE_GONE

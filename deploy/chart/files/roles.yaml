@@ -90,7 +90,7 @@ recovery:
   rules:
     - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, create, patch, delete]}
 
-# Karpenter deletes a NodeClaim that it cannot launch, and says why only in an Event.
+# Karpenter deletes a NodeClaim that it cannot launch, and says why only in an Event. It reports an interruption in one too.
 launch-failures:
   holders: [worker]
   scope: default

@@ -18,13 +18,13 @@ from drover.model.clouds.pools import (
     without_start_up_taint,
 )
 from drover.model.common.enums import Capacity
-from drover.model.common.marks import INSTANCE_TYPE, KARPENTER_NODE_POOL, STANDS_IN_FOR
+from drover.model.common.marks import INSTANCE_TYPE, KARPENTER_CAPACITY_TYPE, KARPENTER_NODE_POOL, STANDS_IN_FOR
 from drover.model.groups.abilities import POOL_PREFIXES, Backend
 from drover.model.groups.spec import MAX_NODES, Taint
 
 PREFIX = POOL_PREFIXES[Backend.KARPENTER]
 ZONE = "topology.kubernetes.io/zone"
-CAPACITY_TYPE = "karpenter.sh/capacity-type"
+CAPACITY_TYPE = KARPENTER_CAPACITY_TYPE
 _LAUNCH_SECONDS = 60  # Karpenter retries a failed launch, so a failure counts only once it has lasted this long.
 
 

@@ -78,6 +78,7 @@ def decode_node(item: Json) -> Node:
         our_keep_marks=[key for key in marks.AUTOSCALER_VETOES if key in annotations.get(marks.OUR_VETOES, "")] or (),
         stands_in_for=annotations.get(marks.STANDS_IN_FOR, ""),
         cluster_api_machine=_cluster_api_machine(annotations),
+        node_claim=next((ref["name"] for ref in meta.get("ownerReferences") or () if ref["kind"] == "NodeClaim"), ""),
         capacity=dict(parse_resources(status.get("capacity"))),
         allocatable=dict(parse_resources(status.get("allocatable"))),
         conditions={name: found["status"] == "True" for name in drain_conditions if (found := conditions.get(name))},

@@ -37,7 +37,9 @@ def decode_pod(item: Json, owners: OwnerTable = DEFAULT_OWNERS) -> Pod:
     volumes = spec.get("volumes") or ()
     independent = (annotations.get(marks.INDEPENDENT) or labels.get(marks.INDEPENDENT, "")).strip().lower() == "true"
     preferences = parse_preferences(annotations, declared_ports(spec))
-    owner, tags = controller_of(item), read_tags(item, owners)
+    owner, tags, detached = controller_of(item), read_tags(item, owners), _detached(item)
+    if owner and detached and owner.kind == "Deployment":  # It is the controller in name only.
+        owner = None
     labels_and_tags = {**labels, **tags} if tags else labels
     kind = owners.kind_for_pod((owner.group, owner.kind) if owner else None, labels_and_tags)
     gang, gang_size = read_gang(meta, labels_and_tags, owners)
@@ -87,7 +89,7 @@ def decode_pod(item: Json, owners: OwnerTable = DEFAULT_OWNERS) -> Pod:
         gated=bool(spec.get("schedulingGates")) or scheduled.get("reason") == "SchedulingGated",
         failing="" if is_ready or out_of_traffic else _failure_reason(status),
         deletion_cost=annotations.get(marks.DELETION_COST),
-        detached=_detached(item),
+        detached=detached,
         reservation=read_mark(item, marks.RESERVATION, pod_marks.ReservationMark) if _is_placeholder(spec) else None,
         handover=read_mark(item, marks.HANDOVER, pod_marks.HandoverMark),
         surplus=read_mark(item, marks.SURPLUS, pod_marks.SurplusMark),

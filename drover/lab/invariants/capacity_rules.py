@@ -4,7 +4,14 @@ from collections import Counter
 from collections.abc import Iterable
 
 from drover.kube.client import Json
-from drover.lab.invariants.cluster_state import ClusterState, is_detached, is_live, is_out_of_traffic, is_serving
+from drover.lab.invariants.cluster_state import (
+    ClusterState,
+    has_left_replica_set,
+    is_detached,
+    is_live,
+    is_out_of_traffic,
+    is_serving,
+)
 from drover.lab.invariants.devices import devices_are_still_free, holds_devices
 from drover.lab.invariants.evidence import ChangeStep
 from drover.lab.kube import objects
@@ -27,7 +34,7 @@ def why_stop_is_premature(state: ClusterState, pod: Json, allowed: list[str], no
         workload = state.owner(pod, reference)
         if workload is None or objects.terminating(workload) or workload["spec"].get("replicas") == 0:
             return None
-        if is_detached(pod) and not objects.controller(pod):
+        if has_left_replica_set(pod):
             return _why_not_replaced(state, pod, workload, now)
     return None if has_reserved_capacity(state, pod, now) else "no placeholder reserved capacity for it on another node"
 

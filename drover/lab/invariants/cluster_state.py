@@ -68,6 +68,10 @@ def is_detached(pod: Json) -> bool:
     return marks.DETACHED in objects.annotations(pod)
 
 
+def has_left_replica_set(pod: Json) -> bool:
+    return is_detached(pod) and (objects.controller(pod) or {}).get("kind") in (None, "Deployment")
+
+
 def is_out_of_traffic(pod: Json) -> bool:
     return objects.condition(pod, "Ready").get("reason") == UNREADY_REASON
 
@@ -143,7 +147,7 @@ class ClusterState:
 
     def workload_reference(self, pod: Json) -> Json | None:
         """Return a reference to the pod's owner, or to the Deployment above it if the owner is a ReplicaSet."""
-        if is_detached(pod) and not objects.controller(pod):
+        if has_left_replica_set(pod):
             deployments = (owner for owner in objects.owners(pod) if owner["kind"] == "Deployment")
             return next(deployments, None) or self._replica_set_left_by(pod)
         reference = objects.controller(pod)

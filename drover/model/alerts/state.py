@@ -50,6 +50,7 @@ class SeenAlert(StoredModel):
     fate: AlertOutcome  # What was done about the alert. The name is stored.
     why: str = ""
     signature: str = ""
+    deadline: datetime | None = None  # For a cloud's notice that has not been resolved.
 
 
 class AlertLog(StoredModel):

@@ -28,6 +28,11 @@ class Eviction:
         """A short hash of the user's name, which may be of any length."""
         return fingerprint(self.user)
 
+    @property
+    def is_from_controller(self) -> bool:
+        """Whether the caller is a service account, or EKS or AKS itself."""
+        return self.user.startswith(("system:serviceaccount:", "eks:", "aksService"))
+
 
 class AskState(StrEnum):
     MOVING = "moving"  # its eviction waits

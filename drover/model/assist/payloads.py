@@ -8,6 +8,7 @@ from drover.model.assist.evictions import MAX_ASKED_PODS
 from drover.model.common.durations import Duration
 from drover.model.common.payloads import NodeInput
 from drover.model.common.requests import NodeRequest, NotAnOption
+from drover.model.common.results import NodeResult
 from drover.model.common.validation import must_match
 from drover.model.settings.assist import AssistSettings
 
@@ -23,6 +24,10 @@ class Ask(BaseModel, extra="forbid"):
     cordoned: bool = False
     first_at: _Moment
     last_at: _Moment
+    queued_at: _Moment | None = None  # when it began to wait for another pod's move, if it did
+
+    def ends_at(self, limit: float) -> float:
+        return (self.queued_at or self.first_at) + limit
 
 
 class AssistRequest(NodeRequest):
@@ -41,3 +46,8 @@ class AssistRequest(NodeRequest):
 
 class RecordEvictionsInput(NodeInput):
     request: AssistRequest
+
+
+class AssistEnd(BaseModel):
+    node: NodeResult | None = None  # unless it has been deleted
+    has_more_pods: bool = False  # which were asked for meanwhile

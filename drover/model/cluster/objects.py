@@ -257,6 +257,7 @@ class Node(KubeObject):
     our_keep_marks: Collection[str] = ()
     stands_in_for: str = ""  # While this is set, the node keeps its vetoes, so that it is not removed for being empty.
     cluster_api_machine: str = ""  # namespace/name
+    node_claim: str = ""  # The name of the Karpenter NodeClaim that owns it.
     capacity: Resources = field(default_factory=dict)
     allocatable: Resources = field(default_factory=dict)
     devices: Sequence[Device] = ()  # The devices in its ResourceSlices.

@@ -111,8 +111,9 @@ ARRIVAL = "Arrival"  # the type of the operation under which workers take a new 
 TEMPLATE_HASH = "pod-template-hash"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
-# cluster-autoscaler and Karpenter set these in place of a cordon. Karpenter used the last before its version 1.
-DRAINER_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption")
+# cluster-autoscaler and Karpenter set these in place of a cordon. Karpenter used its second before its version 1.
+KARPENTER_TAINTS = ("karpenter.sh/disrupted", "karpenter.sh/disruption")
+DRAINER_TAINTS = ("ToBeDeletedByClusterAutoscaler", *KARPENTER_TAINTS)
 UNREADY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 # The key suffixes of taints that a cloud controller, network plugin or CSI driver removes once it has set a node up.
 FOREIGN_START_UP_TAINTS = ("node.cloudprovider.kubernetes.io/uninitialized", "/agent-not-ready")
@@ -123,6 +124,7 @@ INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 SCALE_DOWN_VETOES = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt")  # on a Node
 AUTOSCALER_VETOES = (*SCALE_DOWN_VETOES, "karpenter.sh/do-not-repair")  # Karpenter's repair ignores the other two
 KARPENTER_NODE_POOL = "karpenter.sh/nodepool"  # label, on a Node and its NodeClaim
+KARPENTER_CAPACITY_TYPE = "karpenter.sh/capacity-type"  # label, likewise
 CLUSTER_API_MACHINE = "cluster.x-k8s.io/machine"  # on a Node: the name of its Machine
 CLUSTER_API_NAMESPACE = "cluster.x-k8s.io/cluster-namespace"  # and the Machine's namespace
 SKIP_REMEDIATION = "cluster.x-k8s.io/skip-remediation"  # on a Machine: no MachineHealthCheck replaces it

@@ -21,7 +21,7 @@ class DetachedMark(OperationMark, frozen=True):
 
     template_hash: str
     label: str = TEMPLATE_HASH  # the label that had the template hash
-    owner_uid: str = ""  # the pod's non-controlling owner, if that is not the Deployment in `headcount`
+    owner_uid: str = ""  # the pod's owner meanwhile, if that is not the Deployment in `headcount`
     replica_set_uid: str
     headcount: Headcount  # The workload's replica count before the drain. The name is stored.
     turn: int  # Among a Deployment's detached pods, in any drain, the lowest leaves first. The name is stored.

@@ -13,7 +13,7 @@ from drover.model.common.text import fingerprint
 from drover.model.health.results import Remedy, remedy_rank
 from drover.model.nodes.record import Hold, HoldKind, NodeRecord, Operation, Recall
 from drover.model.repair.state import MAX_ATTEMPTS_KEPT, Fault, RepairAttempt
-from drover.plan.alerts.rules import RequestedAction
+from drover.plan.alerts.rules import RequestedAction, has_deadline
 from drover.plan.repair import faults
 from drover.plan.repair.eligibility import why_automation_off, why_fault_deferred
 from drover.plan.repair.escalation import count_reboots
@@ -149,6 +149,7 @@ def apply_alert_decision(context: AlertContext, decision: AlertDecision, node: N
     # A failed check or a mark on the Node need not be stored, because it raises a new alert if it persists.
     if decision.outcome is AlertOutcome.DEFERRED and alert.source not in (AlertSource.CHECKS, AlertSource.NODE):
         log.deferred = [*log.deferred, alert][:MAX_DEFERRED_ALERTS]
+    is_notice = has_deadline(alert) and alert.status is AlertStatus.FIRING
     log.add(
         SeenAlert(
             key=context.key,
@@ -160,6 +161,7 @@ def apply_alert_decision(context: AlertContext, decision: AlertDecision, node: N
             fate=decision.outcome,
             why=decision.why,
             signature=faults.fault_name(alert),
+            deadline=(alert.deadline or context.now) if is_notice else None,
         )
     )
     if decision.places_hold:

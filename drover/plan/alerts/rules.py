@@ -33,7 +33,7 @@ def requested_action_for(alert: Alert, group: str, rules: Sequence[AlertRule], x
     for rule in rules:
         if _matches(rule, alert, group):
             is_trusted = built_in.notice or NOTICE_LABEL in map(str.lower, rule.match)
-            notice = is_trusted and rule.action is AlertAction.DRAIN and _has_deadline(alert)
+            notice = is_trusted and rule.action is AlertAction.DRAIN and has_deadline(alert)
             return RequestedAction(rule.action, rule.remedy or built_in.remedy, notice, by_rule=rule.remedy is not None)
     return built_in
 
@@ -44,13 +44,13 @@ def _matches(rule: AlertRule, alert: Alert, group: str) -> bool:
     return all(re.fullmatch(pattern, values[name], re.IGNORECASE) for name, pattern in rule.match.items())
 
 
-def _has_deadline(alert: Alert) -> bool:
+def has_deadline(alert: Alert) -> bool:
     return alert.label(NOTICE_LABEL).lower() in (CloudNotice.SPOT, CloudNotice.MAINTENANCE)
 
 
 def _built_in(alert: Alert, xids: XidTable) -> RequestedAction:
     notice, remedy, xid = alert.label(NOTICE_LABEL).lower(), alert.label(REMEDY_LABEL).lower(), xid_of(alert)
-    if _has_deadline(alert):
+    if has_deadline(alert):
         return RequestedAction(AlertAction.DRAIN, notice=alert.source in _TRUSTED_NOTICE_SOURCES)
     if notice == CloudNotice.REBALANCE:
         return RequestedAction(AlertAction.PAUSE)

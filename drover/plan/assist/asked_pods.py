@@ -51,7 +51,7 @@ def add_asks(
         if not pod or pod.node != node.name or now > ask.last_at + _STALE_SECONDS or (ask.cordoned and not cordon):
             continue
         if not (entry and is_current(node, entry)):
-            until = wait_until(node, pod, ask.first_at + limit, now)
+            until = wait_until(node, pod, ask.ends_at(limit), now)
             if until <= now or not pod.live or not (entry or len(entries) < MAX_ASKED_PODS):
                 continue
             persists = bool(entry and (entry.persists or entry.state is AskState.UNDONE))

@@ -7,13 +7,10 @@ from drover.model.cluster.objects import Namespace, Node, Pod
 from drover.model.common import marks
 from drover.model.common.enums import Policy
 from drover.model.common.temporal_names import ASSIST_DRAIN
+from drover.plan.assist.deadlines import has_near_deadline
 from drover.plan.drain.methods import runs_drover, will_be_replaced
 from drover.plan.groups.permissions import kind_allows
 from drover.plan.jobs.discovery import job_of
-
-# aws-node-termination-handler and GKE set these when the cloud is about to take the machine.
-_DEADLINE_TAINTS = ("aws-node-termination-handler/spot-itn", "cloud.google.com/impending-node-termination")
-_DEADLINE_EVENTS = ("PreemptScheduled", "TerminateScheduled")
 
 
 class Reason(StrEnum):
@@ -21,6 +18,7 @@ class Reason(StrEnum):
 
     # These are refused.
     STARTING = "starting"
+    QUEUED = "queued"
     MOVING = "moving"
     MOVED = "moved"
     # These pass.
@@ -49,7 +47,7 @@ def cordon_of(node: Node) -> str:
     return f"{since:.0f}"
 
 
-def why_node_passes(fleet: Fleet, node: Node) -> Reason | None:
+def why_node_passes(fleet: Fleet, node: Node, now: float) -> Reason | None:
     record = node.record
     if not kind_allows(fleet.group_kind_of(node), ASSIST_DRAIN):
         return Reason.KIND
@@ -57,8 +55,7 @@ def why_node_passes(fleet: Fleet, node: Node) -> Reason | None:
         return Reason.OPTED_OUT
     if not node.ready:
         return Reason.DEAD_NODE
-    is_tainted = any(taint["key"] in _DEADLINE_TAINTS for taint in node.taints)
-    if record.notice_deadline or is_tainted or any(event in node.scheduled_events for event in _DEADLINE_EVENTS):
+    if has_near_deadline(node, now):
         return Reason.DEADLINE
     is_being_emptied_at_once = record.claim and record.claim.policy is Policy.EVICT
     return Reason.CANNOT_HELP if node.unreadable or is_being_emptied_at_once else None

@@ -8,6 +8,7 @@ from drover.model.assist.payloads import Ask
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, Pod
 from drover.plan.assist.asked_pods import entry_for, is_current, wait_until
+from drover.plan.assist.deadlines import may_answer_interruption
 from drover.plan.assist.eligibility import Reason, cordon_of, why_node_passes, why_pod_passes
 
 GRACE_SECONDS = 10  # how long an eviction waits for a worker to record it on the Node
@@ -24,6 +25,7 @@ class ServerState:
     has_workers: bool = True  # Temporal answers, and has seen a worker lately
     # When this server first saw an eviction that the Node has no record of, by pod UID and cordon.
     first_seen: Mapping[tuple[str, str], float] = field(default_factory=dict)
+    queued_at: Mapping[tuple[str, str], float] = field(default_factory=dict)  # likewise, for a `queued` one
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,10 @@ def decide(fleet: Fleet, eviction: Eviction, state: ServerState) -> Decision:
         return Decision(Reason.GONE)
     if not node:
         return Decision(Reason.CANNOT_HELP)
-    if reason := why_node_passes(fleet, node) or (Reason.HALTED if state.halted else None):
+    if reason := why_node_passes(fleet, node, state.now) or (Reason.HALTED if state.halted else None):
         return Decision(reason)
+    if may_answer_interruption(node, eviction):
+        return Decision(Reason.DEADLINE)
     entry = entry_for(node, pod.uid)
     reason = why_pod_passes(fleet, node, pod, state.own_namespace)
     # If a retry passed while the pod was stopping, it could reach the API server after a new pod had taken the name.
@@ -60,7 +64,9 @@ def decide(fleet: Fleet, eviction: Eviction, state: ServerState) -> Decision:
     first = state.now if entry and first < entry.at else first
     ask = Ask(uid=pod.uid, caller=eviction.caller, cordoned=bool(cordon), first_at=first, last_at=state.now)
     if not (entry and is_current(node, entry)):
-        return _decide_unrecorded(node, pod, ask, state)
+        ask.queued_at = state.queued_at.get((pod.uid, cordon))
+        is_queued = eviction.is_from_controller and not cordon and _follows_a_move(fleet, node, pod, state)
+        return _decide_unrecorded(node, pod, ask, state, is_queued=is_queued)
     if not entry.is_moving:
         return Decision(Reason.CANNOT_HELP)
     if state.now >= entry.until:
@@ -71,16 +77,36 @@ def decide(fleet: Fleet, eviction: Eviction, state: ServerState) -> Decision:
     return Decision(Reason.MOVING, pod, entry.until, ask if is_new_caller else None)
 
 
-def _decide_unrecorded(node: Node, pod: Pod, ask: Ask, state: ServerState) -> Decision:
-    until = wait_until(node, pod, ask.first_at + state.limit, state.now)
+def _decide_unrecorded(node: Node, pod: Pod, ask: Ask, state: ServerState, *, is_queued: bool) -> Decision:
+    until = wait_until(node, pod, ask.ends_at(state.limit), state.now)
     if state.now >= until:
         return Decision(Reason.LIMIT)
     if not state.has_workers:
         return Decision(Reason.UNAVAILABLE)
+    if is_queued:
+        return Decision(Reason.QUEUED, pod, until)
     # After the grace a PDB may still be holding the pod, so a worker that comes late can still help.
     return Decision(
         Reason.STARTING if state.now < ask.first_at + GRACE_SECONDS else Reason.UNAVAILABLE, pod, until, ask
     )
+
+
+def _follows_a_move(fleet: Fleet, node: Node, pod: Pod, state: ServerState) -> bool:
+    """Tell whether another pod of the node or the workload is being moved.
+
+    The VPA and the descheduler answer a refusal by trying their next candidate, and count only the evictions that
+    succeed. Taking on each request would move every replica, or empty the node.
+    """
+
+    def is_moving(other: Pod) -> bool:
+        host = fleet.nodes.get(other.node)
+        if host and (entry := entry_for(host, other.uid)) and is_current(host, entry):
+            return entry.is_moving
+        return other.live and state.now < state.first_seen.get((other.uid, ""), 0) + GRACE_SECONDS
+
+    peers = fleet.pods_of(workload.uid) if (workload := fleet.workload_of(pod)) else []
+    others = (other for other in (*fleet.active_pods_on(node.name), *peers) if other.uid != pod.uid)
+    return node.record.assist is not None or any(map(is_moving, others))
 
 
 def _keeps_name(pod: Pod) -> bool:

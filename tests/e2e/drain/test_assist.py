@@ -1,6 +1,7 @@
 """Other tools' drains, through the real API server and its webhook. tests/unit/assist has each verdict."""
 
 import asyncio
+import json
 from dataclasses import replace
 
 import pytest
@@ -10,11 +11,12 @@ from drover.kube.client import ApiError
 from drover.kube.decode.pods import decode_pod
 from drover.kube.pods import PodOperations
 from drover.lab import lab_marks
+from drover.lab.kube import objects
 from drover.lab.manifests import workloads
-from drover.lab.owners.controller import request_eviction
+from drover.lab.owners.controller import path_of, request_eviction
 from drover.lab.owners.drainers import CLUSTER_AUTOSCALER, KARPENTER, KURED
 from drover.model.common import marks
-from tests.support.alerts import enable_automation, notice, send_alerts
+from tests.support.alerts import alerts_seen_on, enable_automation, notice, send_alerts
 from tests.support.jobs import add_spares, assert_job_unaffected, ever_bound, nodes_of, start_job_on
 from tests.support.operations import (
     SOURCE,
@@ -27,6 +29,7 @@ from tests.support.operations import (
 )
 
 AUTOSCALER = replace(CLUSTER_AUTOSCALER, delay=0, first_retry=0.5, longest_retry=0.5)
+EVICTION = {"apiVersion": "policy/v1", "kind": "Eviction"}
 
 
 async def refusal_of(fleet, pod):
@@ -49,13 +52,73 @@ async def test_kubectl_drain_finishes_and_only_what_cannot_move_is_evicted(fleet
     result = await assist_of(fleet).result()
     assert sorted(move["method"] for move in result["moved"]) == ["label", "placeholder"]
     assert any("pinned" in warning and "is left to its eviction" in warning for warning in result["warnings"])
-    assert await fleet.outages.seconds("llm") == 0
+    assert (await fleet.outages.seconds("llm"), result["cordoned"]) == (0, True)
     assert len(ever_bound(fleet, "db")) == 2  # kubectl's retry by name did not reach the new db-0
     node = await fleet.node(SOURCE)
     assert (node.cordoned, node.holds, node.claim, marks.ASSIST in node.annotations) == (True, [], None, False)
     assert (node.history[-1]["action"], node.history[-1]["by"]) == ("assisted", "admin")
     nodes = (change.item for change in fleet.checker.changes if change.resource == "nodes")
     assert not any(marks.OUR_VETOES in item["metadata"].get("annotations", {}) for item in nodes)
+
+
+async def test_kubectl_drain_can_be_run_again_while_the_pod_is_being_moved(fleet):
+    await fleet.apply(workloads.deployment("llm"), workloads.pdb("llm", "llm", maxUnavailable=0), on=SOURCE)
+    old = await fleet.pod("llm")
+    await fleet.assist_drains()
+    let_go = await hold_new_pods(fleet)
+    await fleet.cordon(SOURCE)
+    await refusal_of(fleet, old)
+    await until_replacement(fleet)
+
+    await fleet.kubectl("drain", SOURCE, "--ignore-daemonsets", "--dry-run=client")
+
+    await let_go()
+    assert [move["uid"] for move in (await assist_of(fleet).result())["moved"]] == [old.uid]
+
+
+@pytest.mark.parametrize("is_voluntary", [False, True], ids=["at once", "during a consolidation"])
+async def test_karpenters_evictions_pass_when_a_spot_machine_is_interrupted(fleet, owners, is_voluntary):
+    await owners.karpenter.add_node_pool("burst", 1)
+    owners.karpenter.is_down = True
+    [claim] = await owners.karpenter.claims("burst")
+    await fleet.patch("burst-0", {"metadata": {"labels": {marks.KARPENTER_CAPACITY_TYPE: "spot"}}})
+    await fleet.apply(workloads.deployment("llm"), on="burst-0")
+    await fleet.assist_drains()
+    await hold_new_pods(fleet)
+    if is_voluntary:
+        reason = {"type": "DisruptionReason", "status": "True", "reason": "Underutilized", "message": ""}
+        conditions = [*claim["status"]["conditions"], reason | {"lastTransitionTime": objects.timestamp(0)}]
+        await fleet.kube.patch(f"{path_of(claim)}/status", {"status": {"conditions": conditions}})
+    await fleet.kube.delete(path_of(claim), uid=objects.uid(claim))
+
+    draining = asyncio.create_task(replace(KARPENTER, longest_retry=0.2).drain(fleet.kube, "burst-0"))
+    if is_voluntary:
+        await until_replacement(fleet)
+        assert not draining.done()
+        about = {"kind": "Node", "name": "burst-0", "uid": (await fleet.node("burst-0")).uid}
+        event = {"metadata": {"generateName": "burst-0."}, "involvedObject": about, "reason": "SpotInterrupted"}
+        await fleet.kube.create("/api/v1/namespaces/default/events", event)
+
+    assert (await draining).finished
+    [seen] = alerts_seen_on(await fleet.node("burst-0"))
+    assert ("SpotInterrupted" if is_voluntary else "may be draining") in seen["words"]
+
+
+async def test_a_controller_that_tries_one_pod_after_another_gets_one_moved(fleet):
+    await fleet.apply(*(workloads.deployment(name) for name in ("llm", "other")), on=SOURCE)
+    llm, other = await fleet.pod("llm"), await fleet.pod("other")
+    await fleet.assist_drains()
+    let_go = await hold_new_pods(fleet)
+    descheduler = ("--as", "system:serviceaccount:kube-system:descheduler", "--as-group", "system:masters")
+
+    for pod, words in ((llm, "gracefully"), (other, "another pod")):
+        path, body = f"{await fleet.path(pod)}/eviction", json.dumps(EVICTION | {"metadata": {"name": pod.name}})
+        refusal = await fleet.kubectl("create", "--raw", path, "-f", "-", *descheduler, stdin=body, status=1)
+        assert words in refusal.stderr
+    await let_go()
+
+    assert [move["uid"] for move in (await assist_of(fleet).result())["moved"]] == [llm.uid]
+    await assert_untouched(fleet, other)
 
 
 async def test_one_eviction_moves_one_pod_and_a_later_pod_joins_it_or_fails_alone(fleet):

@@ -60,7 +60,7 @@ DRAIN = LOOKUP | {
     "finish_drain": lambda end: node_result(end, cordoned=True),
     "undo_drain": [],
 }
-ASSIST = DRAIN | {"record_evictions": ["uid-web-1"], "renew_assist": wait_forever, "finish_assist": False}
+ASSIST = DRAIN | {"record_evictions": ["uid-web-1"], "renew_assist": wait_forever, "finish_assist": {}}
 READINESS_GATE = {"pass_gate": PASSED, "leave_gate": None}
 RELEASE = DRAIN | {"check_release": _machine, "release_machine": None}
 REBOOT = DRAIN | {

@@ -1,16 +1,21 @@
 """The answer to each eviction, and the record on the Node that it is read from."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from drover.model.alerts.alert import Alert
+from drover.model.alerts.rules import AutomationRules
 from drover.model.assist.evictions import MAX_ASKED_PODS, Eviction
 from drover.model.common import marks
 from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group, GroupStatus
 from drover.model.nodes.record import Claim, Hold, NodeRecord, Operation
+from drover.plan.alerts.outcomes import AlertContext, apply_alert_decision, decide_alert
+from drover.plan.alerts.rules import requested_action_for
 from drover.plan.assist import asked_pods
+from drover.plan.assist.deadlines import has_near_deadline, karpenters_notice
 from drover.plan.assist.verdict import ServerState, decide
 from tests.support.fakes.fleet import NOW, OPERATION, fake_fleet, node, pod, workload_with_pods
 
@@ -18,6 +23,9 @@ ASSIST = Operation(type="AssistDrain", workflow_id="assist-source", run_id="2")
 LIMIT, DAY = 600, 86_400
 SINCE = datetime.fromtimestamp(NOW, UTC)
 NOTICE = Hold(kind="notice", operation=OPERATION, since=SINCE, deadline=SINCE)
+CONTROLLER = "system:serviceaccount:kube-system:some-controller"
+HANDLER = "system:serviceaccount:kube-system:aws-node-termination-handler"
+SPOT = {"labels": {"eks.amazonaws.com/capacityType": "SPOT"}}
 
 
 def taint(key, value=""):
@@ -103,6 +111,10 @@ def test_some_requests_pass_even_while_the_pod_is_being_moved(cluster, reason, e
         ("deadline", {"record": NodeRecord(holds=[NOTICE])}),
         ("deadline", taint("aws-node-termination-handler/spot-itn")),
         ("deadline", {"scheduled_events": {"PreemptScheduled": (0, "")}}),
+        ("deadline", {"scheduled_events": {"VMEventScheduled": (0, "Preempt Scheduled")}}),
+        ("deadline", {"scheduled_events": {"RebootScheduled": (0, "")}}),
+        ("deadline", {"labels": {"cloud.google.com/active-node-maintenance": "ONGOING"}}),
+        ("starting", taint("aws-node-termination-handler/rebalance-recommendation")),
         ("opted-out", {"labels": {marks.ASSIST_DRAINS: "off"}}),
         ("cannot-help", {"unreadable": marks.CLAIM}),
         ("cannot-help", {"record": NodeRecord(claim=Claim(operation=OPERATION, since=SINCE, policy="evict"))}),
@@ -147,6 +159,98 @@ def test_the_state_of_the_pod(cluster, reason, fields):
 def test_the_state_of_drover(cluster, reason, state):
     decision = cluster.decide(state=state)
     assert (decision.reason, decision.ask) == (reason, None)
+
+
+@pytest.mark.parametrize(
+    ("reason", "user", "fields"),
+    [
+        ("deadline", HANDLER, {}),
+        ("deadline", "eks:node-manager", SPOT),
+        ("deadline", CONTROLLER, {"labels": {"cluster.x-k8s.io/interruptible": ""}}),
+        ("starting", "eks:node-manager", {}),
+        ("starting", "alice", SPOT),
+        ("starting", CONTROLLER, SPOT | {"cordoned": False}),
+        ("starting", CONTROLLER, SPOT | taint("ToBeDeletedByClusterAutoscaler")),
+        ("starting", CONTROLLER, SPOT | taint("karpenter.sh/disrupted")),
+    ],
+)
+def test_a_drain_that_may_answer_an_unmarked_interruption_passes(cluster, reason, user, fields):
+    cluster.change_node(**fields)
+    assert cluster.reason(user=user) == reason
+
+
+@pytest.mark.parametrize(
+    ("capacity", "is_voluntary", "events", "is_notice"),
+    [
+        ("spot", False, [], True),
+        ("reserved", False, [], True),
+        ("spot", True, ["SpotRebalanceRecommendation"], False),
+        ("spot", True, ["SpotInterrupted"], True),
+        ("on-demand", False, [], False),
+        ("on-demand", False, ["InstanceStopping"], True),
+    ],
+)
+def test_karpenters_reason_for_a_drain(capacity, is_voluntary, events, is_notice):
+    drained = node("source", labels={marks.KARPENTER_CAPACITY_TYPE: capacity})
+    assert bool(karpenters_notice(drained, is_voluntary, events, NOW)) == is_notice
+
+
+def test_maintenance_that_is_marked_on_the_node_counts_only_once_it_is_near():
+    due = 1_800_000_000
+    marked = node("source", labels={"cloud.google.com/scheduled-maintenance-time": str(due)})
+    assert [has_near_deadline(marked, due - ahead) for ahead in (DAY, 600)] == [False, True]
+
+
+def test_a_notice_counts_around_its_deadline_and_until_resolved_although_automation_is_off(cluster):
+    sent = datetime(2027, 1, 1, tzinfo=UTC)
+
+    def receive(**fields):
+        alert = Alert(id="1", labels={"notice": "maintenance"}, deadline=sent + timedelta(days=1), **fields)
+        context = AlertContext(
+            alert=alert,
+            key=alert.key,
+            delivery="",
+            requested=requested_action_for(alert, "", [], {}.get),
+            group="",
+            kind="customer",
+            rules=AutomationRules(enabled=False),
+            has_agent=False,
+            task_queue="drover",
+            temporal="",
+            now=sent,
+        )
+        decision = decide_alert(context, cluster.node, cluster.node.record)
+        cluster.edit(lambda record: apply_alert_decision(context, decision, cluster.node, record))
+
+    def passes(seconds):
+        return has_near_deadline(cluster.node, sent.timestamp() + seconds)
+
+    receive()
+    assert [passes(0), passes(DAY - 600), passes(DAY + 600), passes(2 * DAY)] == [False, True, True, False]
+    receive(status="resolved")
+    assert not passes(DAY)
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_a_controller_gets_one_move_at_a_time_for_each_open_node_and_workload(is_recorded):
+    api = workload_with_pods("StatefulSet", "api", ["source", "spare"])
+    cluster = Cluster(*api, *workload_with_pods("Deployment", "far", ["spare"]))
+    cluster.change_node(cordoned=False)
+    ask = cluster.decide("api-0", user=CONTROLLER).ask
+    cluster.record(*[ask] * is_recorded)
+
+    later = [cluster.decide(name, user=CONTROLLER) for name in ("web-0", "api-1")]
+    assert [(decision.reason, decision.ask) for decision in later] == [("queued", None)] * 2
+    assert (cluster.reason("far-0", user=CONTROLLER), cluster.reason("db-0", user="alice")) == ("starting",) * 2
+
+
+def test_the_time_in_the_queue_counts_towards_the_limit(cluster):
+    cluster.change_node(cordoned=False)
+    state = {"queued_at": {("db-0", ""): NOW}}
+    assert cluster.reason("db-0", after=LIMIT, user=CONTROLLER, state=state) == "limit"
+    cluster.now -= 100
+    cluster.begin("db-0", user=CONTROLLER, state=state)
+    assert (cluster.reason("db-0"), cluster.node.record.evictions_pass_at) == ("moving", NOW + LIMIT)
 
 
 def test_an_eviction_that_no_worker_records_passes_after_the_grace(cluster):

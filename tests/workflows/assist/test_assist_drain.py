@@ -47,7 +47,7 @@ async def test_a_later_eviction_is_recorded_while_pods_move_and_any_number_of_po
 
 
 async def test_pods_that_are_asked_for_at_the_last_moment_get_a_second_pass(runbooks):
-    runbooks.answer("finish_assist", True)
+    runbooks.answer("finish_assist", {"has_more_pods": True})
     runbooks.answer("admit_drain", admitted(), admitted(pods=[move("web-2")]))
 
     result = await runbooks.result("AssistDrain", ASKED)
