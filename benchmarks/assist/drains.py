@@ -9,6 +9,7 @@ from statistics import median
 from benchmarks.harness import BUDGET_LIFTED, BenchmarkLab, require, running_benchmark_lab
 from benchmarks.report import BenchmarkRow, format_timings
 from benchmarks.traffic import describe_failures, require_full_rate
+from drover.lab.kube import objects
 from drover.lab.kube.cluster import LabCluster
 from drover.lab.measuring.traffic import RequestCounts
 from drover.lab.measuring.traffic_drill import DrillServer, under_traffic
@@ -73,7 +74,9 @@ async def _round(bench: BenchmarkLab, drain: Drain, *, assisted: bool = True) ->
         bench.lab, bench.kube, servers, _SPARE, stream_seconds=_STREAM_SECONDS, namespace=cluster.namespace
     ) as drill:
         await drain(bench)
-        require(not any([await cluster.pods_on(node) for node in _NODES]), "Pods were left on a drained node.")
+        left = [pod for node in _NODES for pod in await cluster.pods_on(node)]
+        # Karpenter does not wait for the deletion of a pod whose containers have ended.
+        require(all(map(objects.finished, left)), "Pods were left on a drained node.")
     if drain is _by_drover:
         await bench.drover("resume", *_NODES)
     for node in _NODES:
