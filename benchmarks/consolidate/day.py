@@ -1,7 +1,7 @@
 """Plays a day. Drover's own functions make every decision, and this module carries them out in simulated time."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import takewhile
 
@@ -11,13 +11,14 @@ from benchmarks.harness import require
 from drover.model.autoscaling.spec import AutoscalingTimes, ResolvedTimes
 from drover.model.autoscaling.status import ConsolidationRecord, ProvisionRecord
 from drover.model.budgets.rules import BudgetRules
-from drover.model.cluster.objects import Node, Pod
+from drover.model.cluster.objects import Node
 from drover.model.common.enums import Policy
 from drover.model.common.errors import Code
 from drover.model.common.temporal_names import AUTOSCALE, RELEASE_NODE
 from drover.model.defrag.payloads import DefragInput, DefragProgress, DefragTarget
 from drover.model.defrag.recent_moves import RecentMoves
 from drover.model.drain.plan import Blocker
+from drover.model.drain.pod_marks import HandoverMark
 from drover.model.nodes.record import Claim, Operation
 from drover.plan.autoscaling.scale_down import IdlePlanInputs, plan_idle_nodes
 from drover.plan.autoscaling.scale_up import plan_provisioning
@@ -27,7 +28,7 @@ from drover.plan.consolidation.limits import ConsolidationStep
 from drover.plan.consolidation.plan import plan_consolidation
 from drover.plan.consolidation.underused import why_release_is_off
 from drover.plan.defrag import recent_moves
-from drover.plan.defrag.next_step import choose_step, planner_inputs, pods_with_room, with_plan
+from drover.plan.defrag.next_step import Step, choose_step, planner_inputs, pods_with_room, with_plan
 from drover.plan.defrag.plan import plan_defrag
 from drover.plan.defrag.report import observe
 from drover.plan.drain.plan_inputs import PlanInputs
@@ -147,8 +148,10 @@ class Day:
             slots = {step.group.name: BudgetRules().slot_limit(len(list(fleet.nodes)))}
             chosen = choose_step(fleet, defrag, slots, self._fenced)
             self._fenced = chosen.fences or self._fenced
-            if moving := [pod for drain in chosen.drains for move in drain.moves if (pod := fleet.pods.get(move.uid))]:
-                yield from self._move(moving, record.id, progress)
+            if chosen.drains:
+                self._mark_waiting(progress, marked=True)
+                yield from self._move(chosen, record.id, progress)
+                self._mark_waiting(progress, marked=False)  # The runbook plans on a copy that lacks its marks.
             for node in filter(None, (fleet.nodes.get(release.node.name) for release in chosen.releases)):
                 if why := why_release_is_off(fleet, step.owner, node, self._cluster.now):
                     progress.stuck_nodes.append(node.name)
@@ -175,15 +178,24 @@ class Day:
         failure, delay = None if succeeded else _FAILED, ResolvedTimes().idle_after
         records.close_record(self._status.consolidation, record.id, failure, delay, self._moment)
 
-    def _move(self, pods: list[Pod], key: str, progress: DefragProgress) -> _Process:
-        """Start the replacements, largest first, and stop the old pods once those are ready, or else undo it."""
-        cluster, fleet, sources = self._cluster, self._fleet, {pod.node for pod in pods}
+    def _mark_waiting(self, progress: DefragProgress, *, marked: bool) -> None:
+        for placement in progress.goal.placements if progress.goal else ():
+            if pod := self._fleet.pods.get(placement.uid):
+                mark = HandoverMark(operation=_DECISION, placeholder_uid="", node=placement.node)
+                self._fleet.pods.put(replace(pod, handover=mark if marked and not pod.node else None))
+
+    def _move(self, step: Step, key: str, progress: DefragProgress) -> _Process:
+        """Start the replacements, wave by wave, and stop the old pods once those are ready, or else undo it."""
+        cluster, fleet, sources = self._cluster, self._fleet, {drain.node.name for drain in step.drains}
+        waves = {uid: wave for drain in step.drains for uid, wave in drain.waves.items()}
+        pods = list(filter(None, map(fleet.pods.get, sorted(waves, key=waves.__getitem__))))
         progress.recent = recent_moves.with_pods_about_to_move(fleet, progress.recent, key, pods, self._moment)
         progress.moves_begun += len(pods)
         self._store_moves(progress.recent)
-        pods = sorted(pods, key=lambda pod: -pod.gpus)
+        passes = {move.uid: move.destination for move in step.passing}
+        closed = [sources | (self._fenced - {passes.get(pod.uid, "")}) for pod in pods]
         replacements = [cluster.add_pod(pod, cluster.replicas[pod.uid]) for pod in pods]
-        if scheduled := all(cluster.schedule(pod, sources | self._fenced) for pod in replacements):
+        if scheduled := all(map(cluster.schedule, replacements, closed)):
             self._set_claims(sources, claimed=True)
             yield from takewhile(lambda _: not self._stopping, _sleep(POD_START + TICK))
             self._set_claims(sources, claimed=False)

@@ -66,6 +66,7 @@ class _GroupGauges:
         fleet = self._fleet
         yield self._total("gpus", "GPUs that the nodes offer.", gpus_offered)
         yield self._total("gpus_used", "GPUs in use by pods.", lambda node: gpus_held(fleet.active_pods_on(node.name)))
+        yield unlabelled_gauge("gpus_pending", "GPUs that unscheduled pods request.", gpus_held(fleet.pending_pods))
 
     def fragmentation(self) -> Iterator[Metric]:
         """Leave out a figure that was not observed."""
@@ -75,10 +76,8 @@ class _GroupGauges:
         yield gauge("gpus_stranded", "Free GPUs on schedulable nodes whose other GPUs are in use.", "group", stranded)
         waiting = {group: seen.pending_pods for group, seen in groups if seen.pending_pods is not None}
         yield gauge("group_gpu_pods_pending", "Unscheduled GPU pods that a group's nodes could run.", "group", waiting)
-        whole = pending.in_cluster(())
-        if whole.pending_pods is not None and whole.pending_gpus is not None:
-            yield unlabelled_gauge("gpu_pods_pending", "Unscheduled pods that request GPUs.", whole.pending_pods)
-            yield unlabelled_gauge("gpus_pending", "GPUs that unscheduled pods request.", whole.pending_gpus)
+        if (pods := pending.in_cluster(()).pending_pods) is not None:
+            yield unlabelled_gauge("gpu_pods_pending", "Unscheduled pods that request GPUs.", pods)
 
     def groups(self) -> Iterator[Metric]:
         groups = self._groups.items()

@@ -10,6 +10,7 @@ import pytest
 from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 
+from drover.model.autoscaling.payloads import CONSOLIDATE_FIRST
 from drover.model.common import temporal_names
 from drover.model.drain.results import DrainResult
 from drover.temporal.converter import DATA_CONVERTER
@@ -55,6 +56,13 @@ def test_the_histories_have_each_way_of_ending_and_of_going_on():
 async def test_every_history_replays_under_several_hash_seeds():
     found = await asyncio.gather(faults_in(every_run()), *(faults_under(seed, every_run()) for seed in HASH_SEEDS))
     assert [fault for faults in found for fault in faults] == []
+
+
+async def test_a_decision_that_an_older_worker_began_without_consolidating_carries_on():
+    older = next(run for run in runs_of(releases()[0]) if run.type == temporal_names.AUTOSCALE)
+    events = json.loads(json.dumps(older.events))
+    events[0]["workflowExecutionStartedEventAttributes"]["input"]["payloads"][0]["text"] = json.dumps(CONSOLIDATE_FIRST)
+    assert await faults_in([replace(older, events=events)]) == []
 
 
 def unread(run):

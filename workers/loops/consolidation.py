@@ -6,11 +6,13 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from activities.autoscaling.consolidate import plan_live_consolidation
+from activities.budgets.slots import budget_rules_for
 from activities.common.dependencies import Dependencies
 from drover.model.autoscaling.payloads import CONSOLIDATE_FIRST
 from drover.model.autoscaling.status import ConsolidationRecord, UnderusedNode
+from drover.model.budgets.slots import NodeBudgetState
 from drover.model.common.errors import Code
-from drover.model.common.temporal_names import AUTOSCALE, operation_id
+from drover.model.common.temporal_names import AUTOSCALE, DEFRAG_NODE, operation_id
 from drover.model.drain.plan import Blocker
 from drover.model.groups.status import Group, GroupStatus
 from drover.plan.autoscaling.scale_up import ScaleUpDecision
@@ -21,7 +23,7 @@ from drover.temporal.starting import start_workflow
 
 _PASS_INTERVAL = timedelta(seconds=15)
 _PASSES_PER_DELAY = 4  # A group with a short `idleAfter` is looked at more often.
-_CANCELLED = Blocker(code=Code.CANCELLED, cause="It was stopped, by a person or because pods were waiting.")
+_CANCELLED = Blocker(code=Code.CANCELLED, cause="A person stopped it, or it kept pods waiting, or the window closed.")
 _TIMEOUT = timedelta(seconds=10)
 
 
@@ -71,7 +73,7 @@ class ConsolidationLoop:
         """Cancel the operation if it must stop, and close its record once it has ended."""
         deps, liveness = self._deps, self._deps.liveness
         if await liveness.is_running(record.id):
-            if self._must_stop(owner, record) and not await deps.halt.read_cached():
+            if not owner.spec.consolidates or await self._must_stop(record):
                 with translate_rpc_errors(deps.temporal):
                     await deps.temporal.get_workflow_handle(record.id).cancel(rpc_timeout=_TIMEOUT)
             return
@@ -90,11 +92,19 @@ class ConsolidationLoop:
 
         await deps.groups.edit(owner.ref, close)
 
-    def _must_stop(self, owner: Group, record: ConsolidationRecord) -> bool:
-        decision, nodes = self._latest_decision(), self._deps.fleet.fenced_nodes
+    async def _must_stop(self, record: ConsolidationRecord) -> bool:
+        queued = bool(record.for_pods) and await self._is_queued(record.group)
+        decision, nodes, now = self._latest_decision(), self._deps.fleet.fenced_nodes, datetime.now(UTC)
         fenced = [node.name for node in nodes if any(fence.workflow_id == record.id for fence in node.record.fences)]
-        delays_pods = records.must_stop(record, decision.pending_by_node if decision else {}, fenced, datetime.now(UTC))
-        return delays_pods or not owner.spec.consolidates
+        closed = budget_rules_for(self._deps, record.group).opens_at(now) > now
+        pending = decision.pending_by_node if decision else {}
+        return records.must_stop(record, pending, fenced, now, window_closed=closed, queued=queued)
+
+    async def _is_queued(self, group: str) -> bool:
+        """Only one defragmentation runs in a group, so all the drains of that type are its own."""
+        slots = (await self._deps.node_budgets.all()).get(group, NodeBudgetState())
+        holding, waiting = ({ticket.operation.type for ticket in tickets} for tickets in (slots.holders, slots.queue))
+        return DEFRAG_NODE in waiting - holding
 
 
 def _stored_underused(group: Group) -> dict[str, UnderusedNode]:

@@ -26,7 +26,8 @@ class Autoscale(StatusWorkflow):
     @workflow.run
     async def run(self, *arguments: Any) -> Result:
         with self.report_failures():
-            if CONSOLIDATE_FIRST in arguments:  # No history of an older release has this input.
+            # During an upgrade, an older worker may have begun a run with this input, and ignored it.
+            if CONSOLIDATE_FIRST in arguments and workflow.patched("autoscale-consolidates"):
                 await self._consolidate()
             decide = AutoscaleActivities.decide_and_record
             requests = await run_shielded(decide, current_operation(), "Decide what to buy")

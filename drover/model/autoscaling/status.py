@@ -63,6 +63,7 @@ class ConsolidationRecord(StoredModel):
     started_at: datetime
     nodes: list[str] = []  # The underused nodes that it empties and releases.
     for_pods: list[str] = []  # Otherwise, the UIDs of the Pending pods that it makes room for.
+    last_resort: bool = False  # No node can be bought for any of those pods.
 
 
 class UnderusedNode(StoredModel):

@@ -188,6 +188,13 @@ class _Planner:
         return within_limits and not scope.is_locked_by_other(offer.group)
 
 
+def _promised_node(pod: Pod) -> str:
+    """Return the node on which a drain or a defragmentation keeps room for a pod that is not bound yet."""
+    if pod.handover and not pod.handover.placeholder_uid:
+        return pod.handover.node
+    return pod.reservation.node if pod.reservation else ""
+
+
 class _NodeUsage:
     """What the pods that already have a node use of it, collected in one pass over them."""
 
@@ -198,7 +205,7 @@ class _NodeUsage:
         self.ports: dict[str, set[tuple[str, int]]] = {}
         self._pods: defaultdict[str, list[Pod]] = defaultdict(list)
         for pod in fleet.pods:
-            node = pod.node or pod.nominated_node or (reservation.node if (reservation := pod.reservation) else "")
+            node = pod.node or pod.nominated_node or _promised_node(pod)
             if not node or pod.finished:
                 continue
             if pod.stop_by is not None and now - _STUCK_SECONDS < pod.stop_by < now + _STOPS_SOON_SECONDS:

@@ -24,6 +24,7 @@ class ConsolidationStep:
     group: Group
     summary: str
     for_pods: list[str] = field(default_factory=list)  # by UID
+    last_resort: bool = False  # No node can be bought for any of those pods.
     nodes: list[str] = field(default_factory=list)
     closed: list[str] = field(default_factory=list)  # The nodes that must not receive a moved pod.
 
@@ -40,9 +41,15 @@ class ConsolidationStep:
         )
 
     def record(self, workflow_id: str, decided_by: Operation, now: datetime) -> ConsolidationRecord:
-        about = {"group": self.group.name, "summary": self.summary, "nodes": self.nodes, "for_pods": self.for_pods}
-        return ConsolidationRecord.model_validate(
-            {"id": workflow_id, "decided_by": decided_by, "started_at": now} | about
+        return ConsolidationRecord(
+            id=workflow_id,
+            decided_by=decided_by,
+            group=self.group.name,
+            summary=self.summary,
+            started_at=now,
+            nodes=self.nodes,
+            for_pods=self.for_pods,
+            last_resort=self.last_resort,
         )
 
 

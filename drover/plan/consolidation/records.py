@@ -14,16 +14,27 @@ _KEPT_OUT_SECONDS = 30
 
 
 def must_stop(
-    record: ConsolidationRecord, pending_by_node: Mapping[str, list[Pod]], fenced: Collection[str], now: datetime
+    record: ConsolidationRecord,
+    pending_by_node: Mapping[str, list[Pod]],
+    fenced: Collection[str],
+    now: datetime,
+    *,
+    window_closed: bool = False,
+    queued: bool = False,
 ) -> bool:
-    """Tell whether the operation has delayed pending pods for too long.
+    """Tell whether the operation delays pending pods for too long, or would go on with a decision that is out of date.
 
-    No node is bought for a pod that fits a fenced node, so a release must not keep such a pod waiting either.
+    `fenced` has the nodes that it has fenced. `queued` says that its drains are all waiting for the node budget.
     """
-    if record.for_pods:
-        return now >= record.started_at + DEFRAG_WITHIN
+    if window_closed and not fenced:  # It has lifted its fences to wait for the next window.
+        return True
+    if record.for_pods and now >= record.started_at + DEFRAG_WITHIN:
+        return True
+    if record.last_resort:
+        return False
+    # No node is bought for a pod that fits a fenced node.
     kept_out = (pod for name in fenced for pod in pending_by_node.get(name, ()))
-    return any(now.timestamp() >= pod.created + _KEPT_OUT_SECONDS for pod in kept_out)
+    return queued or any(now.timestamp() >= pod.created + _KEPT_OUT_SECONDS for pod in kept_out)
 
 
 def close_record(

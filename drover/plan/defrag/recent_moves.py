@@ -13,18 +13,22 @@ REST_AFTER_MOVE = timedelta(hours=1)
 MAX_WORKLOADS = 200
 MAX_RECORDS = 20
 _CLOCK_SKEW = timedelta(seconds=2)  # The API server's clock dates a pod, in whole seconds.
+_MAX_CLOCK_SKEW = timedelta(minutes=5)  # The rest after a move holds even if a worker's clock is this far off.
 _WHILE_RUNNING = timedelta(days=1)  # A terminated operation never records its end.
 
 
 def recently_moved(fleet: Fleet, now: float) -> set[str]:
     """Return the UIDs of the pods that may have replaced a moved pod within the last hour."""
     records = [record for group in fleet.groups for record in group.status.recent_moves]
-    young = (pod for pod in fleet.pods if now - pod.created < REST_AFTER_MOVE.total_seconds()) if records else ()
-    return replacements_among(fleet, young, records)
+    rest = (REST_AFTER_MOVE + _MAX_CLOCK_SKEW).total_seconds()
+    young = (pod for pod in fleet.pods if now - pod.created < rest) if records else ()
+    return replacements_among(fleet, young, records, margin=_MAX_CLOCK_SKEW)
 
 
-def replacements_among(fleet: Fleet, pods: Iterable[Pod], records: Sequence[RecentMoves]) -> set[str]:
-    spans = [(record.since.timestamp(), record.until.timestamp(), record.workloads) for record in records]
+def replacements_among(
+    fleet: Fleet, pods: Iterable[Pod], records: Sequence[RecentMoves], margin: timedelta = timedelta()
+) -> set[str]:
+    spans = [((one.since - margin).timestamp(), (one.until + margin).timestamp(), one.workloads) for one in records]
     found = set()
     for pod in pods:
         during = [workloads for since, until, workloads in spans if since <= pod.created <= until]
@@ -47,7 +51,8 @@ def ended(record: RecentMoves, now: datetime) -> RecentMoves:
 
 def with_record(records: Sequence[RecentMoves], record: RecentMoves, now: datetime) -> list[RecentMoves]:
     """Add or replace a record and drop the expired ones. Past the limit, the oldest two become one that covers both."""
-    kept = [other for other in records if other.key != record.key and now < other.until + REST_AFTER_MOVE]
+    expired = now - REST_AFTER_MOVE - _MAX_CLOCK_SKEW
+    kept = [other for other in records if other.key != record.key and other.until > expired]
     if len(kept) >= MAX_RECORDS:
         first, second, *rest = kept
         span = {"since": min(first.since, second.since), "until": max(first.until, second.until)}

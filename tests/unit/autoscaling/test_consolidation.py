@@ -14,6 +14,7 @@ from drover.model.cluster.objects import Pod
 from drover.model.common import marks
 from drover.model.common.errors import DroverError
 from drover.model.drain.plan import Blocker
+from drover.model.drain.pod_marks import HandoverMark
 from drover.model.groups.requests import ApplyRequest
 from drover.model.nodes.record import Claim, NodeRecord
 from drover.plan.autoscaling.scale_down import IdlePlanInputs, plan_idle_nodes
@@ -179,13 +180,14 @@ def test_an_idle_release_leaves_a_running_consolidation_its_place_in_the_budget(
     assert idle_releases() == 0
 
 
-def test_the_replacement_of_a_moved_pod_stays_for_an_hour():
-    cluster = Cluster(on_a=server("a", 2, created=NOW + 5))
+@pytest.mark.parametrize("api_server_ahead_by", [0, -300, 300])
+def test_the_replacement_of_a_moved_pod_stays_for_an_hour(api_server_ahead_by):
+    cluster = Cluster(on_a=server("a", 2, created=NOW + 5 + api_server_ahead_by))
     moves = recent_moves.with_pods_about_to_move(cluster.fleet, None, "op", cluster.fleet.pods.where(node="a"), at(0))
-    cluster.owner.status.recent_moves = [recent_moves.ended(moves, at(60))]
+    cluster.owner.status.recent_moves = recent_moves.with_record([], recent_moves.ended(moves, at(60)), at(60))
     assert cluster.released(3600) == []
     assert "moved in the last hour" in cluster.shown()
-    assert cluster.released(3606) == ["a"]
+    assert cluster.released(4206) == ["a"]
 
 
 def test_a_failed_release_backs_off_ever_longer_and_lets_another_node_go_first():
@@ -246,6 +248,30 @@ def test_a_node_is_bought_if_the_budget_would_make_the_moves_slow(slots, moves):
     more = [[member(G, name), *server(name, 1)] for name in "cd"]
     cluster = Cluster(*more, pending(3, gpus=8), on_a=server("a", 1), budget={"maxDisrupted": slots})
     assert bool(cluster.look()) == moves
+
+
+def test_a_node_is_bought_if_the_moves_would_have_to_take_turns():
+    """Each replacement could take the room of a larger one, so the three moves cannot run together."""
+    holes = [
+        [member(G, name), *server(name, gpus, kind="StatefulSet")] for name, gpus in (("d", 4), ("e", 6), ("f", 7))
+    ]
+    sources = [[member(G, name), *server(name, gpus)] for name, gpus in (("x", 1), ("y", 2), ("z", 4))]
+    owner = group(autoscaling=CONSOLIDATE, budget={"maxDisrupted": 3})
+    fleet = fleet_of(owner, *holes, *sources, pending(3, gpus=8))
+    assert not plan_consolidation(fleet, autoscaling_scopes(fleet, AutoscalingTimes()), BudgetRules(), at(0)).steps
+
+
+def test_a_slow_plan_is_used_if_no_node_can_be_bought():
+    more = [[member(G, name), *server(name, 1)] for name in "cd"]
+    cluster = Cluster(*more, pending(3, gpus=8), on_a=server("a", 1), budget={"maxDisrupted": 1}, maxNodes=4)
+    step = cluster.look()
+    assert (len(step.for_pods), step.last_resort) == (3, True)
+
+
+def test_a_node_is_bought_for_a_pod_that_fits_only_the_room_that_is_promised_to_another():
+    promised = pending(gpus=8, handover=HandoverMark(operation=OPERATION, placeholder_uid="", node="emptied"))
+    assert Cluster(member(G, "emptied"), promised).bought() == 0
+    assert Cluster(member(G, "emptied"), promised, pending(gpus=8, name="later")).bought() == 1
 
 
 def test_a_group_at_its_maximum_makes_room_too_and_tries_again_after_a_back_off():

@@ -152,8 +152,8 @@ def test_a_replacement_rests_for_an_hour_even_if_its_operation_never_ended():
     fleet = Fleet([*owners, old, *others, stranger, replace(old, uid="new", created=NOW + 5), owner := group()])
     owner.status.recent_moves = [record := recent_moves.with_pods_about_to_move(fleet, None, "key", [old], MOMENT)]
 
-    assert [recent_moves.recently_moved(fleet, NOW + age) for age in (10, 3600, 3606)] == [{"new"}, {"new"}, set()]
-    owner.status.recent_moves = [recent_moves.ended(record, MOMENT)]
+    assert [recent_moves.recently_moved(fleet, NOW + age) for age in (10, 3600, 3906)] == [{"new"}, {"new"}, set()]
+    owner.status.recent_moves = [recent_moves.ended(record, MOMENT - timedelta(minutes=5))]
     assert recent_moves.recently_moved(fleet, NOW + 10) == set()
 
 

@@ -89,4 +89,6 @@ def test_a_figure_that_depends_on_unreadable_devices_is_unknown_and_not_zero():
     assert figures(groups_of(fleet)) == figures(groups_of(fleet).groups[0]) == (None, None, None, False)
     exported = Scrape(render_metrics(fleet_gauges(fleet, BudgetRules(), {}, at(0))).decode()).samples
     about_gpus = [sample for sample in exported if "pending" in sample.name or "stranded" in sample.name]
-    assert [sample.labels for sample in about_gpus] == [{"group": "(none)"}]
+    # `drover_gpus_pending` has always been exported, and people's alerts may depend on that.
+    expected = [("drover_gpus_pending", {}), ("drover_gpus_stranded", {"group": "(none)"})]
+    assert [(sample.name, sample.labels) for sample in about_gpus] == expected
