@@ -11,7 +11,7 @@ from drover.kube.drain.image_pullers import puller_manifest
 from drover.kube.drain.placeholder_claims import placeholder_claim_manifests, with_placeholder_owner
 from drover.kube.drain.placeholders import MANAGED_BY_LABELS, placeholder_manifest
 from drover.kube.jobs.suspend import JobSuspender
-from drover.kube.kinds import JOBS, PODS, RESOURCE_CLAIMS, Item, ResourceKind
+from drover.kube.kinds import JOBS, NAMESPACES, PODS, RESOURCE_CLAIMS, Item, ResourceKind
 from drover.model.cluster.objects import OwnerRef, Pod, Term, Workload
 from drover.model.common import marks
 from drover.model.common.temporal_names import ASSIST_DRAIN
@@ -96,13 +96,13 @@ class PodOperations:
     async def create_placeholder(self, pod: Pod, reservation: ReservationMark, attempt: int) -> None:
         claims = placeholder_claim_manifests(self._cache.fleet, pod, reservation, attempt)
         manifest = placeholder_manifest(pod, reservation, attempt, self._image, claims)
-        if placeholder := await self._create(PODS, self._namespace, manifest):
+        if placeholder := await self._create_pod(self._namespace, manifest):
             for claim in claims.values():
                 await self._create(RESOURCE_CLAIMS, self._namespace, with_placeholder_owner(placeholder, claim))
 
     async def create_image_puller(self, pod: Pod, node: str, mark: PullMark) -> None:
         manifest = puller_manifest(pod, node, mark, self._namespace)
-        await self._create(PODS, manifest["metadata"]["namespace"], manifest)
+        await self._create_pod(manifest["metadata"]["namespace"], manifest)
 
     async def annotate(self, pod: Pod, key: str, value: str, *, this_version: bool = False) -> bool:
         """Set an annotation. With `this_version`, return False instead if the pod has changed since it was read."""
@@ -111,6 +111,13 @@ class PodOperations:
             await self._patch(pod, annotations={key: value}, **precondition)
             return True
         return False
+
+    async def _create_pod(self, namespace: str, manifest: Json) -> Pod | None:
+        """Name the namespace as the controller, because `kubectl drain` refuses a node with a pod that has none."""
+        if found := self._cache.fleet.namespaces.get(namespace) or await self._cache.read(NAMESPACES, "", namespace):
+            owner = {"apiVersion": "v1", "kind": "Namespace", "name": namespace, "uid": found.uid, "controller": True}
+            manifest["metadata"]["ownerReferences"] = [owner]
+        return await self._create(PODS, namespace, manifest)
 
     async def _create(self, kind: ResourceKind[Item], namespace: str, manifest: Json) -> Item | None:
         with ignore_status(409):

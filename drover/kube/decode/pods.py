@@ -38,8 +38,8 @@ def decode_pod(item: Json, owners: OwnerTable = DEFAULT_OWNERS) -> Pod:
     independent = (annotations.get(marks.INDEPENDENT) or labels.get(marks.INDEPENDENT, "")).strip().lower() == "true"
     preferences = parse_preferences(annotations, declared_ports(spec))
     owner, tags, detached = controller_of(item), read_tags(item, owners), _detached(item)
-    if owner and detached and owner.kind == "Deployment":  # It is the controller in name only.
-        owner = None
+    if owner and (owner.kind == "Namespace" or (detached and owner.kind == "Deployment")):
+        owner = None  # Drover named it for `kubectl drain`, and it would not replace the pod.
     labels_and_tags = {**labels, **tags} if tags else labels
     kind = owners.kind_for_pod((owner.group, owner.kind) if owner else None, labels_and_tags)
     gang, gang_size = read_gang(meta, labels_and_tags, owners)

@@ -191,12 +191,13 @@ async def test_a_pod_that_is_refused_keeps_its_placeholder_even_if_it_would_be_r
     await draining.result()
 
 
-async def test_a_lost_placeholder_is_made_again_before_the_pod_stops(fleet):
+@pytest.mark.parametrize("command", [["cordon"], ["drain", "--ignore-daemonsets"]], ids=["cordon", "drain"])
+async def test_a_lost_placeholder_is_made_again_before_the_pod_stops(fleet, command):
     await fleet.apply(workloads.stateful_set("db"), on=SOURCE)
     draining, webhook = await reserved_but_not_stopped(fleet)
     [first] = await fleet.placeholders()
 
-    await fleet.cordon(first.node)
+    await fleet.kubectl(*command, first.node)  # A drain would refuse a placeholder that had no controller.
 
     await fleet.until(fleet.placeholders, lambda now: [pod.node not in (first.node, None, "") for pod in now] == [True])
     webhook.allow()
