@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import cycle, islice
 from random import Random
 from typing import TypeVar
 
@@ -122,7 +123,7 @@ _ALLOWED_IN = {
     **dict.fromkeys(("scale", "hibernate", "wake"), RESIZABLE),
     **dict.fromkeys(("apply", "replace", "defrag"), tuple(CREATED)),
 }
-_SPARSE_WEIGHT = 30  # Most defragmentations and other tools' drains go to the group in which they can move pods.
+_SPARSE_WEIGHTS = {"defrag": 70, OTHER_DRAIN: 8}  # These go more often to the group in which they can move pods.
 _DRAINING = ("drain", "evict", "reboot", "power-cycle", "release", "recall", "auto-recall")
 _INTERRUPTED = (*_DRAINING, *_ON_GROUPS, TRIAL, OTHER_DRAIN)
 _MAY_MEET_LOCAL_DATA = (*_DRAINING, "scale", "replace", "hibernate", "defrag")
@@ -136,6 +137,7 @@ _TARGETS = (
     KillTarget.WORKER,
     KillTarget.WORKER,
 )
+_BURSTS = (6, 3, 3, 0)  # These fill the autoscaled group, leave it underused for a while, and empty it.
 _FREEZE_SECONDS = (6, 9)  # An activity's heartbeat times out after 5 seconds.
 
 
@@ -143,9 +145,10 @@ def build_plan(seed: int, operations: int, kills: int) -> list[ChaosStep]:
     random = Random(seed)
     placed: list[tuple[float, ChaosStep]] = [(number, _operation(random, number)) for number in range(operations)]
 
-    def scatter(steps: list[ChaosStep]) -> None:
+    def scatter(steps: list[ChaosStep], *, in_order: bool = False) -> None:
         """Place one step in each equal part of the run."""
-        random.shuffle(steps)
+        if not in_order:
+            random.shuffle(steps)
         placed.extend(((index + random.random()) * operations / len(steps), step) for index, step in enumerate(steps))
 
     scatter([KillProcess(_TARGETS[number % len(_TARGETS)], round(random.uniform(0, 2), 1)) for number in range(kills)])
@@ -162,7 +165,7 @@ def build_plan(seed: int, operations: int, kills: int) -> list[ChaosStep]:
         ApiFaultKind.THROTTLE,
     )
     scatter([_cloud_fault(random, random.choice(fault_kinds)) for _ in range(operations // 5)])
-    scatter([ScaleWorkload(random.choice((0, 2, 3, 6, 6))) for _ in range(-(-operations // 30))])
+    scatter([ScaleWorkload(replicas) for replicas in islice(cycle(_BURSTS), -(-operations // 30))], in_order=True)
     placed.append((random.uniform(0.3, 0.7) * operations, LoseDatabase(round(random.uniform(0, 2), 1))))
     return [step for _, step in sorted(placed, key=lambda entry: entry[0])]
 
@@ -170,7 +173,7 @@ def build_plan(seed: int, operations: int, kills: int) -> list[ChaosStep]:
 def _operation(random: Random, number: int) -> PlannedOperation:
     kind = _weighted(random, OPERATION_WEIGHTS) if (number + 1) % _TRIAL_EVERY else TRIAL
     groups = SIZES if kind in _ON_GROUPS else SIZES | {AUTOSCALED: 1}
-    groups = groups | {SPARSE: _SPARSE_WEIGHT} if kind in ("defrag", OTHER_DRAIN) else groups
+    groups = groups | {SPARSE: _SPARSE_WEIGHTS[kind]} if kind in _SPARSE_WEIGHTS else groups
     group = _weighted(random, {name: groups[name] for name in _ALLOWED_IN.get(kind, groups)})
     ending = (
         _weighted(random, {None: 75, EarlyStop.CANCEL: 18, EarlyStop.TERMINATE: 7}) if kind in _INTERRUPTED else None

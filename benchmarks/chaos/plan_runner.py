@@ -9,6 +9,7 @@ import psutil
 from benchmarks.chaos import scenario
 from benchmarks.chaos.chaos_lab import ChaosLab
 from benchmarks.chaos.database_loss import lose_database, run_recover
+from benchmarks.chaos.fragmentation import scale_burst
 from benchmarks.chaos.operators import Operators
 from benchmarks.chaos.plan import (
     ChaosStep,
@@ -113,5 +114,5 @@ class PlanRunner:
                 faults.recoveries.append(await run_recover(chaos))
                 await self._operators.repeat_alerts()
             case ScaleWorkload(replicas):
-                await chaos.cluster.create(scenario.burst_deployment(replicas))
+                await scale_burst(chaos, replicas)
                 chaos.journal.note(f"{scenario.AUTOSCALED} wants {replicas} pods")

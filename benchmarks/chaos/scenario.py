@@ -10,8 +10,9 @@ from drover.lab.runtime.mixed_fleet import AUTO_SCALING, CLUSTER_API, KARPENTER
 from drover.model.common import marks
 from drover.model.common.enums import Cloud
 
-# This group runs only its own small pods, so there is room to move them. Its workload `wide` needs whole nodes.
-SPARSE, WIDE = "sparse", "wide"
+# This group runs only its own small pods, so there is room to move them. Of its workloads, `wide` needs whole nodes,
+# and `loose` is restarted to scatter it over the nodes again.
+SPARSE, WIDE, LOOSE = "sparse", "wide", "loose"
 # Drover makes these pools, with these sizes.
 CREATED = {"serve": 4, "train": 4, "batch": 3, "spare": 3, "claims": 3, SPARSE: 4}
 STATIC, METAL = "static", bare_metal.GROUP
@@ -109,8 +110,9 @@ def workload_manifests() -> list[Json]:
         make.deployment("draft", 2, claim_template="two-gpus", pod_spec=_on()),
         make.stateful_set("vision", 2, claim_template="two-gpus", annotations=slow_to_stop, pod_spec=_on()),
         make.deployment("pair", 2, resource_claim="one-model", pod_spec=_on()),
-        *(make.deployment("small", 7, pod_spec=_on(SPARSE)), make.service("small"), make.pdb("small", minAvailable=7)),
-        make.stateful_set("shard", 2, pod_spec=_on(SPARSE)),
+        *(make.deployment("small", 3, pod_spec=_on(SPARSE)), make.service("small"), make.pdb("small", minAvailable=3)),
+        make.stateful_set("shard", pod_spec=_on(SPARSE)),
+        make.deployment(LOOSE, 4, pod_spec=_on(SPARSE)),
         burst_deployment(0),
     ]
 
