@@ -137,7 +137,7 @@ _TARGETS = (
     KillTarget.WORKER,
     KillTarget.WORKER,
 )
-_BURSTS = (6, 3, 3, 0)  # These fill the autoscaled group, leave it underused for a while, and empty it.
+_BURSTS = (3, 3, 0, 6, 6)  # The autoscaled group starts full. These leave it underused, empty it and fill it again.
 _FREEZE_SECONDS = (6, 9)  # An activity's heartbeat times out after 5 seconds.
 
 

@@ -113,7 +113,7 @@ def workload_manifests() -> list[Json]:
         *(make.deployment("small", 3, pod_spec=_on(SPARSE)), make.service("small"), make.pdb("small", minAvailable=3)),
         make.stateful_set("shard", pod_spec=_on(SPARSE)),
         make.deployment(LOOSE, 4, pod_spec=_on(SPARSE)),
-        burst_deployment(0),
+        burst_deployment(6),
     ]
 
 

@@ -11,9 +11,9 @@ from drover.lab.kube import objects
 from drover.lab.manifests import workloads
 from drover.model.common.enums import Cloud
 
-# Faults can end any one drain before it evicts a pod. This plan has nine, and six come after the database is lost.
+# Faults can end any one drain before it evicts a pod. This plan has eight, and six come after the database is lost.
 # So do a defragmentation and another tool's drain.
-SEED = 22991
+SEED = 42096
 
 
 async def test_a_short_run_violates_no_invariant_and_then_finds_planted_violations(tmp_path):
