@@ -78,8 +78,8 @@ class WebhookCredentials:
         context, setting = self._new_context(), "cert_file"
         try:
             valid_until = x509.load_pem_x509_certificate(contents[setting]).not_valid_after_utc
-            setting = "key_file"
-            context.load_cert_chain(self._files["cert_file"], self._files[setting], password="")
+            setting = "cert_file` with `key_file"  # OpenSSL does not say which of the two it cannot read.
+            context.load_cert_chain(self._files["cert_file"], self._files["key_file"], password="")
             if (setting := "client_ca_file") in contents:
                 context.load_verify_locations(self._files[setting])
         except (OSError, ValueError) as error:

@@ -92,6 +92,9 @@ async def test_doctor_and_the_gauges_follow_a_webhook_to_its_end(fleet, tmp_path
         await until_gauges(1, webhook.credentials.current.valid_until.timestamp())
     assert "failed: The webhook gpu-drover-evictions is registered but does not answer" in await findings(enabled=False)
     await until_gauges(0)
+    demanding = Settings(assist_drains={"enabled": True, "client_ca_file": own.cert_file})
+    [symptom] = await diagnose_eviction_webhook(fleet.kube, demanding)
+    assert "must present a certificate from `client_ca_file`" in symptom.way_out
 
 
 async def test_the_server_checks_a_namespaces_opt_out_too(fleet):

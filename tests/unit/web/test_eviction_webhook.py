@@ -125,7 +125,8 @@ async def test_new_files_are_used_without_a_restart_and_broken_ones_are_not(tmp_
             own.cert_file.write_text(certificate)
             webhook.credentials.reload()
             webhook.credentials.reload()
-        assert [entry["cause"] for entry in logs] == ["`assist_drains.key_file` cannot be used: KEY_VALUES_MISMATCH."]
+        cause = "`assist_drains.cert_file` with `key_file` cannot be used: KEY_VALUES_MISMATCH."
+        assert [entry["cause"] for entry in logs] == [cause]
         assert await answers(webhook.trust, webhook.url)
 
         own.key_file.write_text(key)
