@@ -15,15 +15,14 @@ def defrag(
     *,
     group: Annotated[
         str | None,
-        typer.Argument(metavar="GROUP", autocompletion=completion.groups, help="The group. Default: every group."),
+        typer.Argument(
+            metavar="GROUP", autocompletion=completion.groups, help="The group. Default: the whole cluster."
+        ),
     ] = None,
     free: Annotated[
         str | None,
         typer.Option(metavar="N", help="End with N nodes that have no GPU pod, instead of fitting the Pending pods."),
     ] = None,
-    accept_fewer: Annotated[
-        bool, typer.Option("--accept-fewer", help="If the goal cannot be met in full, meet as much of it as possible.")
-    ] = False,
     allow: Annotated[
         list[str] | None,
         typer.Option(
@@ -40,7 +39,7 @@ def defrag(
     """Move as few pods as possible so that the Pending GPU pods fit, or so that whole nodes are free."""
     from starters._support.submit import change_group
 
-    fields = {"free": free, "accept_fewer": accept_fewer, "allow": allow, "timeout": timeout, "urgent": urgent}
+    fields = {"free": free, "allow": allow, "timeout": timeout, "urgent": urgent}
     change_group("defrag", group, flags, **fields, **vars(request_flags))
 
 

@@ -206,7 +206,6 @@ def _fields(random: Random, kind: str, group: str) -> Json:
         case "trial":
             fields["account"] = random.choice(list(Cloud)).value
         case "defrag":
-            fields["accept_fewer"] = True
             fields["allow"] = [*fields.get("allow", ()), *random.choice(((), ("downtime",), ("downtime",)))]
         case "other-drain":
             fields = {"tool": _weighted(random, _OTHER_TOOLS)}

@@ -53,7 +53,9 @@ class Proposer:
         self._lock = asyncio.Lock()
         self._known_ids: set[str] = set()  # Temporal's list lags behind a start
 
-    def parse_request(self, runbook: RunbookEntry, subject: str, options: dict[str, Any], by: str) -> OperationRequest:
+    def parse_request(
+        self, runbook: RunbookEntry, subject: str | None, options: dict[str, Any], by: str
+    ) -> OperationRequest:
         request = runbook.parse_request(options, by=by, subject=subject, among=proposable_options(runbook))
         assert isinstance(request, OperationRequest)
         return request.model_copy(update={"require_approval": True, "approve_within": self._approve_within})
@@ -74,7 +76,7 @@ class Proposer:
         await _require_not_recalled(session, runbook, request)
         # The id differs from a command's, so that a person or an alert can start the same operation meanwhile.
         digest = fingerprint(request.model_dump_json(exclude={"reason"}))[:6]
-        id_prefix = session.run_for(_PROPOSAL, f"{runbook.name}-{request.subject}-{digest}").id
+        id_prefix = session.run_for(_PROPOSAL, f"{runbook.name}-{request.key}-{digest}").id
         async with self._lock:
             waiting = await self._waiting_ids(session)
             if earlier := next((waiting_id for waiting_id in waiting if waiting_id.startswith(id_prefix)), None):

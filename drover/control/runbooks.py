@@ -1,7 +1,7 @@
 """The table of the runbooks that people start. An entry gives a runbook its API route and its console form."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -43,10 +43,12 @@ class RunbookEntry:
     description: str
     change_class: type[Change[Any]] = changes.WorkflowChange
     verb: str = ""  # the prefix of its workflow ids, if that differs from its name
+    may_cover_cluster: bool = False  # its group is optional
+    covers_cluster: bool = False  # this is such a runbook's entry for a request that names no group
 
     @property
     def subject_kind(self) -> str:
-        return changes.subject_kind_of(self.request)
+        return CLUSTER_SUBJECT if self.covers_cluster else changes.subject_kind_of(self.request)
 
     @property
     def route(self) -> str:
@@ -57,7 +59,7 @@ class RunbookEntry:
     @property
     def options(self) -> list[str]:
         """The request's fields that a person may give."""
-        return [name for name in self.request.option_names() if name != self.subject_kind]
+        return [name for name in self.request.option_names() if name != changes.subject_kind_of(self.request)]
 
     def build_change(self, options: Mapping[str, Any], *, by: str, subject: str | None = "any") -> Change[Any]:
         return self.change_for(self.parse_request(options, by=by, subject=subject, among=self.options))
@@ -115,12 +117,15 @@ RUNBOOKS = (
     RunbookEntry("wake", types.WAKE_GROUPS, WakeRequest, WakeResult, _WAKE, MultiGroupChange),
     RunbookEntry("delete", types.DELETE_GROUP, DeleteRequest, DeleteResult, _DELETE),
     RunbookEntry("reboot", types.REBOOT_GROUP, RebootGroupRequest, RebootGroupResult, _REBOOT, verb="reboot-group"),
-    RunbookEntry("defrag", types.DEFRAG_GROUP, DefragRequest, DefragResult, _DEFRAG, changes.DefragChange),
+    RunbookEntry(
+        "defrag", types.DEFRAG_GROUP, DefragRequest, DefragResult, _DEFRAG, changes.DefragChange, may_cover_cluster=True
+    ),
     RunbookEntry("request", types.REQUEST_CAPACITY, CapacityRequest, RequestResult, _REQUEST),
     RunbookEntry("sweep", types.HEALTH_SWEEP, SweepRequest, SweepResult, "Check each of the group's nodes now."),
     RunbookEntry("doctor", types.TRY_ACCOUNT, TrialRequest, TrialResult, _TRIAL, TrialChange, verb="trial"),
 )
 RECOVERY = RunbookEntry("recover", types.RECOVER, RecoverRequest, RecoverResult, _RECOVER, changes.ClusterChange)
+CLUSTER_RUNBOOKS = (*(replace(entry, covers_cluster=True) for entry in RUNBOOKS if entry.may_cover_cluster), RECOVERY)
 
 
 def find_runbook(subject_kind: str, name: str) -> RunbookEntry:

@@ -14,6 +14,7 @@ _APPLY_HINT = (
     '"minNodes": 1, "maxNodes": 4}. To change a group, edit its whole `spec` from `get_group`: a field that you '
     "leave out returns to its default. Also send the `revision` that `get_group` returned."
 )
+_HINTS = {"apply": _APPLY_HINT, "defrag": " Leave out `group` to cover the whole cluster."}
 _FIELD_DESCRIPTIONS = {
     "reason": "Why the change is wanted, for the person who approves it. Required unless `dry_run` is true.",
     "allow": "Blockers to override. Each can stop or lose work, so give one only if the user has asked for that.",
@@ -27,7 +28,6 @@ _FIELD_DESCRIPTIONS = {
     "revision": "From `get_group` or a dry run. If the node or group has changed since, nothing is proposed.",
     "delete_adopted_pool": "Replace the nodes of a pool that Drover did not create, and delete it. Only if asked to.",
     "free": "End with this many nodes that have no GPU pod. Leave it out to make room for the Pending GPU pods.",
-    "accept_fewer": "If the goal cannot be met in full, meet as much of it as possible.",
     "count": "The total size to reach, not the number of nodes to add or remove.",
 }
 _DRY_RUN = {"type": "boolean", "default": False, "description": "Only return the plan, without asking for approval."}
@@ -42,15 +42,14 @@ class ProposalTools:
         return list(map(self._tool, PROPOSABLE))
 
     def _tool(self, runbook: RunbookEntry) -> McpTool:
-        hint = _APPLY_HINT if runbook.name == "apply" else ""
-        description = f"Propose this: {runbook.description} {_APPROVAL_NOTE}{hint}"
+        description = f"Propose this: {runbook.description} {_APPROVAL_NOTE}{_HINTS.get(runbook.name, '')}"
         run = partial(self._propose, runbook)
         return McpTool(f"propose_{runbook.name}", description, _schema(runbook), run, read_only=False)
 
     async def _propose(self, runbook: RunbookEntry, arguments: Json, by: str) -> Json:
         options, kind = dict(arguments), runbook.subject_kind
         subject, dry_run = options.pop(kind, None), options.pop("dry_run", None)
-        if not isinstance(subject, str):
+        if not (isinstance(subject, str) or (subject is None and runbook.may_cover_cluster)):
             raise DroverError(Code.BAD_INPUT, f"`{kind}` should be the name of one {kind}.")
         if not isinstance(dry_run, bool | None):
             raise DroverError(Code.BAD_INPUT, "`dry_run` should be true or false.")
@@ -67,5 +66,6 @@ def _schema(runbook: RunbookEntry) -> Json:
     fields = {name: schema["properties"][name] for name in (runbook.subject_kind, *proposable_options(runbook))}
     for name in fields.keys() & _FIELD_DESCRIPTIONS.keys():
         fields[name]["description"] = _FIELD_DESCRIPTIONS[name]
-    required = list(dict.fromkeys([*schema.get("required", ()), runbook.subject_kind]))
+    subject = [] if runbook.may_cover_cluster else [runbook.subject_kind]
+    required = list(dict.fromkeys([*schema.get("required", ()), *subject]))
     return schema | {"properties": fields | {"dry_run": _DRY_RUN}, "required": required}

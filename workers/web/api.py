@@ -12,7 +12,7 @@ from drover.control import operations
 from drover.control.cluster_reader import NodeDetail
 from drover.control.node_filter import NodeFilter
 from drover.control.operations import MAX_LISTED, OperationDetail
-from drover.control.runbooks import RECOVERY, RUNBOOKS, RunbookEntry
+from drover.control.runbooks import CLUSTER_RUNBOOKS, RUNBOOKS, RunbookEntry
 from drover.model.clouds.catalog_query import CatalogQuery
 from drover.model.common import requests
 from drover.model.common.errors import DroverError
@@ -178,16 +178,16 @@ def _runbook_handler(runbook: RunbookEntry) -> Callable[..., Awaitable[Response]
     return start
 
 
-for _runbook in (*RUNBOOKS, RECOVERY):
+for _runbook in (*RUNBOOKS, *CLUSTER_RUNBOOKS):
     _changed: Any = Changed.__class_getitem__(_runbook.result)
-    _path = "" if _runbook is RECOVERY else _runbook.subject_kind
+    _path = "" if _runbook in CLUSTER_RUNBOOKS else _runbook.subject_kind
     routes.add_api_route(
         _runbook.route,
         _runbook_handler(_runbook),
         methods=["POST"],
         name=f"{_runbook.name}_{_runbook.subject_kind}",
         description=f"{_runbook.description} The workflow is `{_runbook.workflow_type}`.",
-        tags=["Operations" if _runbook is RECOVERY else f"{_runbook.subject_kind.title()}s"],
+        tags=[f"{_path.title()}s" if _path else "Operations"],
         response_model=_changed,
         response_description="The plan of a dry run, or the operation's result",
         responses={202: {"model": _changed, "description": "The operation has started, and is still running"}},

@@ -28,6 +28,7 @@ class DefragGoal(BaseModel):
 
     count: int  # of nodes to end free or to release, or of Pending pods
     moves: int
+    not_helped: int = 0  # the Pending GPU pods for which it found no room
     placements: list[Placement] = []  # each has the node that the newest plan chose
     packing: list[NodePacking] = []
 

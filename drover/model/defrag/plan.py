@@ -93,6 +93,7 @@ class DefragPlan(BaseModel):
     freed_nodes: list[str] = []  # those of `free_nodes` that the moves free
     wanted: int = 0  # how many Pending pods or nodes the goal is about
     achieved: int = 0  # how many of those fit, or are free, after the moves
+    not_helped: int = 0  # the Pending GPU pods that get no room, including those that no node could ever run
     unmet: list[Blocker] = []  # what cannot be helped; only the first `MAX_UNMET` causes are listed
     packing: list[NodePacking] = []  # only the first `MAX_NODES_SHOWN` are listed
     nodes_affected: int = 0
@@ -100,6 +101,13 @@ class DefragPlan(BaseModel):
     @property
     def is_complete(self) -> bool:
         return self.achieved >= self.wanted
+
+    @property
+    def is_worthwhile(self) -> bool:
+        """Each pod that gets room and each released node is a gain, but fewer free nodes than were asked for is not."""
+        if self.is_complete or self.goal is Goal.FREE:
+            return self.is_complete
+        return bool(self.moves or self.free_nodes)
 
     @property
     def steps(self) -> list[DefragStep]:

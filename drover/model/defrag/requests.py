@@ -25,7 +25,6 @@ class DefragRequest(DisruptiveRequest):
     group: GroupName | None = None  # None covers every node that may be drained
     free: Annotated[int, Field(ge=1, le=MAX_NODES)] | None = None  # None makes room for the Pending pods instead
     allow: Annotated[list[Permission], list_of_choices(DOWNTIME, *Allow)] = []  # type: ignore[assignment]
-    accept_fewer: bool = False  # if the goal cannot be met in full, meet as much of it as possible
     # The autoscaler sets the remaining fields.
     pending: NotAnOption[Annotated[list[_Uid], Field(max_length=MAX_PLACEMENTS)] | None] = None  # the only pods to help
     empty: NotAnOption[_Nodes] = []  # empty as many of these nodes as possible, and release each one that is empty
@@ -43,10 +42,6 @@ class DefragRequest(DisruptiveRequest):
         return Goal.EMPTY if self.empty else Goal.PENDING if self.free is None else Goal.FREE
 
     @property
-    def accepts_fewer(self) -> bool:
-        return self.accept_fewer or self.automatic or self.goal is Goal.EMPTY
-
-    @property
     def subject(self) -> str:
         return self.group or ALL_GROUPS
 
@@ -59,7 +54,7 @@ class DefragRequest(DisruptiveRequest):
         free = f"--free {self.free} " if self.free else ""
         chosen = self.model_dump_json(include={"pending", "empty"}) if self.pending or self.empty else ""
         automatic = f" for the autoscaler ({fingerprint(chosen)})" if chosen else ""
-        return f"{free}{super().options_text}{' --accept-fewer' * self.accept_fewer}{automatic}"
+        return f"{free}{super().options_text}{automatic}"
 
 
 class DefragNodeRequest(DrainRequest):

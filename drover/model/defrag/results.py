@@ -9,7 +9,7 @@ from drover.model.groups.results import GroupResult
 
 
 class DefragResult(GroupResult):
-    """Apart from `plan` and `moves_planned`, every field was observed in the cluster. Each list has at most 200."""
+    """Apart from `plan`, `moves_planned` and `not_helped`, every field was observed. Each list has at most 200."""
 
     plan: DefragPlan | None = None  # of a dry run
     blocked: bool = False  # in a dry run, the real run would be refused
@@ -19,6 +19,7 @@ class DefragResult(GroupResult):
     moved: list[DefragMove] = []  # `destination` is where each pod's replacement went
     placed: list[Placement] = []  # the Pending pods that got a node
     still_pending: list[str] = []  # the pods for which room was to be made, and which have no node
+    not_helped: int = 0  # how many Pending GPU pods the plan found no room for; `warnings` says why
     free_nodes: list[str] = []
     released: list[str] = []
     packing: list[NodePacking] = []  # `after` is what each node runs now
@@ -26,7 +27,7 @@ class DefragResult(GroupResult):
     def refusal(self) -> DroverError | None:
         if not (self.plan and self.blocked):
             return None
-        way_out = "Pass --accept-fewer to do as much as is possible. " if self.plan.moves else ""
+        way_out = f"--free {self.plan.achieved} can be met. " if self.plan.moves else ""
         way_out += f"`drover scale {'GROUP' if self.group == ALL_GROUPS else self.group} N` adds nodes."
         return blocked_error(Code.DEFRAG_BLOCKED, self.message, self.plan.unmet, way_out)
 

@@ -15,6 +15,7 @@ from drover.plan.defrag.room import cost_of
 from drover.plan.defrag.search import Search
 from drover.plan.drain.methods import multi_node_job_key
 
+_OTHER_RANK = "Another pod of its job cannot run."
 _LEAST_EFFORT = 2_000  # for one pod, however many others wait
 _SHARES = 8  # A hard pod may use this many times its share of the effort that is left.
 
@@ -48,7 +49,10 @@ def pending_demands(problem: Problem) -> tuple[list[Demand], list[tuple[Pod, str
             if misfit := next((item for item in items if not suitable.get(item.shape, True)), None):
                 where = " of the group" if inputs.groups else ""
                 hopeless.append((misfit.pod, f"No node{where} could run it even if that node were empty."))
-            elif items and demand.job not in stuck_jobs:
+                hopeless += [(item.pod, _OTHER_RANK) for item in items if item is not misfit]
+            elif demand.job in stuck_jobs:
+                hopeless += [(item.pod, _OTHER_RANK) for item in items]
+            elif items:
                 demands.append(Demand(items, demand.job))
     return sorted(demands, key=_priority_and_age), hopeless
 

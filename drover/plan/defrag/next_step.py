@@ -51,14 +51,15 @@ def planner_inputs(fleet: Fleet, defrag: DefragInput, drain: PlanInputs) -> Defr
     inputs = replace(inputs, max_moves=max(0, min(MAX_MOVES, 2 * goal.moves + _SPARE_MOVES - progress.moves_begun)))
     if request.goal is Goal.PENDING:
         return replace(inputs, pending=[placement.uid for placement, _ in waiting_pods(fleet, progress)])
-    return replace(inputs, free=goal.count if request.free else 0, at_most=goal.count - len(progress.released))
+    return replace(inputs, at_most=goal.count - len(progress.released))
 
 
 def with_plan(progress: DefragProgress, plan: DefragPlan) -> DefragProgress:
     """Take the newest plan. The first one also sets the goal."""
     promised = plan.placements if plan.moves else []  # A pod that needs no move is the scheduler's to place.
     count = len(promised) if plan.goal is Goal.PENDING else min(plan.achieved, plan.wanted)
-    goal = progress.goal or DefragGoal(count=count, moves=len(plan.moves), packing=plan.packing)
+    first = DefragGoal(count=count, moves=len(plan.moves), not_helped=plan.not_helped, packing=plan.packing)
+    goal = progress.goal or first
     newest = {placement.uid: placement for placement in plan.placements}
     placements = [newest.get(old.uid, old) for old in goal.placements] if progress.goal else promised
     update = {
@@ -83,7 +84,7 @@ def choose_step(fleet: Fleet, defrag: DefragInput, slots: Mapping[str, int], fen
     plan, goal = progress.plan, progress.goal
     assert plan
     assert goal
-    if len(progress.setbacks) >= MAX_SETBACKS or not (plan.is_complete or request.accepts_fewer):
+    if len(progress.setbacks) >= MAX_SETBACKS or not plan.is_worthwhile:
         return Step()
     kept = {*plan.target_nodes, *plan.free_nodes, *(placement.node for placement, _ in waiting_pods(fleet, progress))}
     empty = progress.free_nodes[: goal.count - len(progress.released)] if plan.goal is Goal.EMPTY else []

@@ -46,10 +46,11 @@ def _plan_for_pending(problem: Problem) -> DefragPlan:
         _placement(problem, item, nodes[item], one.job) for one in demands for item in one.items if item in nodes
     ]
     plan.achieved = len(plan.placements)
+    plan.not_helped = plan.wanted - plan.achieved + len(hopeless)
     causes = chain(
         [unmet.CUT_SHORT] if outcome.cut_short and not plan.is_complete else [],
         unmet.why_not_placed(layout, [demand for demand in demands if demand.items[0] not in nodes]),
-        (unmet.why_hopeless(pod, why) for pod, why in hopeless),
+        unmet.why_hopeless(hopeless),
     )
     plan.unmet = unmet.first_few(causes)
     return plan

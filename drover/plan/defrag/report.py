@@ -16,13 +16,15 @@ from drover.plan.scheduling.gpu_usage import gpus_offered
 
 def preview_result(request: DefragRequest, plan: DefragPlan) -> DefragResult:
     helps = bool(plan.moves or (plan.goal is Goal.EMPTY and plan.free_nodes))
-    blocked = not (plan.is_complete or (helps and request.accepts_fewer))
+    blocked = not plan.is_worthwhile
     restarts = sum(move.method in (Method.PLACEHOLDER, Method.JOB) for move in plan.moves)
     warnings = [] if blocked else describe_unmet(plan)
     warnings += [f"{pluralise(restarts, 'pod')} would be down while restarting."] if restarts else []
     message = _describe_plan(request, plan, helps=helps, blocked=blocked)
     result = DefragResult(group=request.subject, message=message, dry_run=True, plan=plan, warnings=warnings)
-    return result.model_copy(update={"blocked": blocked, "moves_planned": len(plan.moves)})
+    return result.model_copy(
+        update={"blocked": blocked, "moves_planned": len(plan.moves), "not_helped": plan.not_helped}
+    )
 
 
 def describe_unmet(plan: DefragPlan) -> list[str]:
@@ -30,10 +32,10 @@ def describe_unmet(plan: DefragPlan) -> list[str]:
 
 
 def _describe_plan(request: DefragRequest, plan: DefragPlan, *, helps: bool, blocked: bool) -> str:
-    where, pods = _where(request), pluralise(plan.wanted, "Pending GPU pod")
+    where, pods = _where(request), pluralise(plan.not_helped, "Pending GPU pod")
     if blocked:
         goals = {
-            Goal.PENDING: f"room can be made for {plan.achieved} of {pods}",
+            Goal.PENDING: f"no room can be made for {pods}",
             Goal.FREE: f"{plan.achieved} of the {pluralise(plan.wanted, 'node')} asked for can be free",
             Goal.EMPTY: "no node can be emptied",
         }
@@ -45,7 +47,11 @@ def _describe_plan(request: DefragRequest, plan: DefragPlan, *, helps: bool, blo
         Goal.FREE: f"leave {pluralise(len(plan.free_nodes), 'node')} free: {join_some(plan.free_nodes)}",
         Goal.EMPTY: f"let Drover release {join_some(plan.free_nodes)}",
     }
-    return f"{where}, moving {pluralise(len(plan.moves), 'pod')} would {outcomes[plan.goal]}."
+    return f"{where}, moving {pluralise(len(plan.moves), 'pod')} would {outcomes[plan.goal]}.{_rest(plan.not_helped)}"
+
+
+def _rest(not_helped: int) -> str:
+    return f" No room can be made for {pluralise(not_helped, 'other Pending GPU pod')}." if not_helped else ""
 
 
 def _nothing_to_do(request: DefragRequest, plan: DefragPlan) -> str:
@@ -80,7 +86,7 @@ def observe(fleet: Fleet, request: DefragRequest, progress: DefragProgress) -> D
     }
     named = f": {join_some(names)}" if (names := free or progress.released) else ""
     moved = f"Drover moved {pluralise(progress.moves_made, 'pod')} ({goal.moves} planned)"
-    message = f"{_where(request)}, {moved}, and {outcomes[plan.goal]}{named}."
+    message = f"{_where(request)}, {moved}, and {outcomes[plan.goal]}{named}.{_rest(goal.not_helped)}"
     warnings = [*progress.warnings, *progress.setbacks]
     warnings += [f"No longer there to take the room that was made: {join_some(gone)}."] if gone else []
     return DefragResult(
@@ -92,6 +98,7 @@ def observe(fleet: Fleet, request: DefragRequest, progress: DefragProgress) -> D
         moved=progress.moved,
         placed=placed[:MAX_LISTED_IN_RESULT],
         still_pending=pending[:MAX_LISTED_IN_RESULT],
+        not_helped=goal.not_helped,
         free_nodes=free[:MAX_LISTED_IN_RESULT],
         released=progress.released[:MAX_LISTED_IN_RESULT],
         packing=_packing_now(fleet, progress),

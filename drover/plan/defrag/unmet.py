@@ -5,7 +5,7 @@ from itertools import islice
 
 from drover.model.cluster.objects import Pod
 from drover.model.common.errors import Code
-from drover.model.common.text import pluralise, shorten
+from drover.model.common.text import join_some, pluralise, shorten
 from drover.model.defrag.plan import MAX_UNMET
 from drover.model.drain.plan import Blocker
 from drover.plan.defrag.fit_pending import Demand
@@ -33,9 +33,14 @@ def first_few(blockers: Iterable[Blocker]) -> list[Blocker]:
     return list(found.values())
 
 
-def why_hopeless(pod: Pod, why: str) -> Blocker:
-    cause = shorten(f"No move can help {pod.key}. {why}", 600)
-    return Blocker(code=Code.NO_ROOM, pod=pod.key, cause=cause, way_out="Change the pod, or add a node that suits it.")
+def why_hopeless(hopeless: Iterable[tuple[Pod, str]]) -> Iterator[Blocker]:
+    """Yield one blocker for all the pods that have the same reason."""
+    alike: dict[str, list[str]] = {}
+    for pod, why in hopeless:
+        alike.setdefault(why, []).append(pod.key)
+    for why, pods in alike.items():
+        cause = shorten(f"No move can help {join_some(pods, 3)}. {why}", 600)
+        yield Blocker(code=Code.NO_ROOM, pod=pods[0], cause=cause, way_out="Change the pod, or add a suitable node.")
 
 
 def why_not_placed(layout: Layout, demands: Sequence[Demand]) -> Iterator[Blocker]:

@@ -50,7 +50,7 @@ async def test_free_nodes_count_and_stay_free_and_no_pod_takes_the_room_of_a_lat
     await scatter(fleet, {"gpu-0": [1], "gpu-1": [4, 2], "gpu-2": [-4], "gpu-3": [-6], "gpu-4": [-7], "gpu-6": [-8]})
 
     refusal = await (await start_defrag(fleet, free=4)).failure("DefragBlocked")
-    assert ("3 of the 4 nodes" in refusal["cause"], "--accept-fewer" in refusal["way_out"]) == (True, True)
+    assert ("3 of the 4 nodes" in refusal["cause"], "--free 3 can be met" in refusal["way_out"]) == (True, True)
     assert "nothing to do" in (await defrag(fleet, free=1))["message"]
     assert fleet.writes() == []
 

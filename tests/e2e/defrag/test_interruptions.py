@@ -117,7 +117,7 @@ async def test_a_tight_fleet_needs_no_more_moves_than_were_planned(fleet, seed):
     await fleet.add_nodes(*map(nodes.node, list(layout)[4:]))
     await scatter(fleet, layout)
 
-    result = await defrag(fleet, free=3, accept_fewer=True)
+    result = await defrag(fleet, free=3)
 
     print(f"seed {seed}: {result['message']}")
     assert result["warnings"] == []

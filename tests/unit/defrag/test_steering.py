@@ -16,7 +16,7 @@ from drover.plan.defrag import recent_moves
 from drover.plan.defrag.inputs import DefragInputs
 from drover.plan.defrag.next_step import choose_step, count_unreported_moves, planner_inputs, pods_with_room, with_plan
 from drover.plan.defrag.plan import plan_defrag
-from drover.plan.defrag.report import observe
+from drover.plan.defrag.report import observe, preview_result
 from drover.plan.defrag.snapshot import FleetSnapshot
 from drover.plan.defrag.steering import Steering
 from drover.plan.drain.plan_inputs import PlanInputs
@@ -89,7 +89,7 @@ def test_whichever_open_node_the_scheduler_picks_the_goal_is_met_with_the_planne
             if sum(sizes := rng.choice(list(layout.values()))) + size <= 7:
                 sizes.append(size)
         fleet, progress, moved = fleet_of(layout), DefragProgress(), []
-        request = DefragRequest(free=(56 - sum(map(sum, layout.values()))) // 8, accept_fewer=True)
+        request = DefragRequest(free=plan_defrag(fleet, DefragInputs(goal=Goal.FREE, free=7)).achieved)
         while True:
             defrag = DefragInput(target=DefragTarget(operation=DEFRAG), request=request, progress=progress)
             plan = plan_defrag(fleet, planner_inputs(fleet, defrag, PlanInputs(node="", now=NOW)))
@@ -119,6 +119,28 @@ def run_step(fleet, step, progress, rng, scheduler):
     for old in leaving:
         fleet.pods.remove(old.uid)
     return [old.labels["app"] for old in leaving]
+
+
+@pytest.mark.parametrize("gpus", [8, 16])
+def test_a_pod_that_cannot_be_helped_is_reported_and_does_not_hold_up_the_others(gpus):
+    fleet, request = fleet_of({"a": [1], "b": [1], "c": [-4]}), DefragRequest()
+    for name, size, created in (("one", 8, 1), ("two", 8, 2), ("third", gpus, 3)):
+        fleet.pods.put(pod(name, "", size, unschedulable="no room", created=created))
+    plan = plan_defrag(fleet, DefragInputs(drain=PlanInputs(node="", now=NOW)))
+    preview, progress = preview_result(request, plan), with_plan(DefragProgress(), plan)
+    defrag = DefragInput(target=DefragTarget(operation=DEFRAG), request=request, progress=progress)
+
+    assert (preview.refusal(), ["ns/third" in warning for warning in preview.warnings]) == (None, [True])
+    assert chosen(choose_step(fleet, defrag, {"": 2}, ()).drains) == ["Deployment ns/a0", "Deployment ns/b0"]
+    for result in (preview, observe(fleet, request, progress)):
+        assert result.message.endswith("No room can be made for 1 other Pending GPU pod.")
+        assert result.not_helped == 1
+
+
+def test_nothing_moves_for_fewer_free_nodes_than_were_asked_for():
+    plan = plan_defrag(fleet_of({"a": [1], "b": [-4]}), DefragInputs(goal=Goal.FREE, free=2))
+
+    assert "--free 1 can be met" in preview_result(DefragRequest(free=2), plan).refusal().way_out
 
 
 def test_the_ranks_of_a_job_are_let_in_only_when_all_have_room():

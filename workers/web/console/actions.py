@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
 from drover.control.changes import Change
-from drover.control.runbooks import RECOVERY, RUNBOOKS, RunbookEntry, find_runbook
+from drover.control.runbooks import CLUSTER_RUNBOOKS, RUNBOOKS, RunbookEntry, find_runbook
 from drover.control.subject_change import ChangeOutcome
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.revisions import group_revision
@@ -169,5 +169,5 @@ def _runbook_handler(runbook: RunbookEntry) -> Callable[..., Awaitable[Response]
     return act
 
 
-for _runbook in (entry for entry in (*RUNBOOKS, RECOVERY) if entry.workflow_type != CHECK_NODE):
+for _runbook in (entry for entry in (*RUNBOOKS, *CLUSTER_RUNBOOKS) if entry.workflow_type != CHECK_NODE):
     routes.add_api_route(_runbook.route, _runbook_handler(_runbook), methods=["GET", "POST"])

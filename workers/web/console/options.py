@@ -38,7 +38,7 @@ _LABELS_AND_HINTS = {
     "override": ("Override the checks", "Return the node to production although its checks fail. Needs a reason."),
     "forget": ("Only forget it", "The group's nodes and its pool stay as they are."),
     "delete_adopted_pool": ("Delete the adopted pool", "Drover did not create it, and something else may manage it."),
-    "accept_fewer": ("Accept fewer", "If not all the nodes or pods can be had, go ahead with as many as can."),
+    "accept_fewer": ("Accept fewer", "If not all the nodes can be had, go ahead with as many as can."),
     "free": ("Nodes to free", "Includes those that are free already. Leave empty to make room for the Pending pods."),
     "skip_recent": ("Skip nodes rebooted within", "For example 2h, to continue a group reboot that stopped."),
     "take_from": ("Take from a running Drover", "The id of its Temporal namespace, which the plan shows."),
