@@ -4,6 +4,7 @@ import asyncio
 import time
 from dataclasses import replace
 
+from activities.budgets.slots import slot_limit_for
 from activities.common.dependencies import Dependencies, now
 from activities.drain.plan_inputs import read_plan_inputs
 from drover.model.cluster.fleet import Fleet
@@ -32,10 +33,11 @@ async def plan_live_defrag(deps: Dependencies, defrag: DefragInput) -> tuple[Fle
     booked = [booking.node for booking in (await deps.ledger.read()).bookings if booking.defragments is None]
     facts = PlanInputs(node="", ahead=booked, settings=deps.settings.moves, own_pod=deps.own_pod, now=time.time())
     fleet = await asyncio.to_thread(FleetSnapshot(deps.fleet).build, defrag.target.operation)
+    slots = {name: slot_limit_for(deps, name) for name in ("", *(group.name for group in fleet.groups))}
     asked: set[str] = set()
 
     def search() -> DefragPlan:
-        return plan_defrag(fleet, planner_inputs(fleet, defrag, facts))
+        return plan_defrag(fleet, planner_inputs(fleet, defrag, facts, slots))
 
     plan = await asyncio.to_thread(search)
     for _ in range(_MAX_REPLANS):

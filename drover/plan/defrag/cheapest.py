@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from heapq import heappop, heappush
 
+from drover.plan.defrag.effort import Effort
 from drover.plan.defrag.layout import IMPOSSIBLE, Layout, Rank
-from drover.plan.defrag.problem import Effort
 from drover.plan.defrag.search import Search
 
 # A plan of up to this many pods is searched for again as a whole, which finds what one node at a time misses.

@@ -2,21 +2,23 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from heapq import heappop, heappush
 
 from drover.model.cluster.objects import Pod
 from drover.plan.autoscaling.pending_pods import collect_demand
 from drover.plan.defrag import cheapest
 from drover.plan.defrag.cheapest import Outcome, cheapest_first
-from drover.plan.defrag.layout import IMPOSSIBLE, Layout
+from drover.plan.defrag.layout import IMPOSSIBLE, Layout, Rank
 from drover.plan.defrag.problem import Item, Problem, fits
 from drover.plan.defrag.room import cost_of
 from drover.plan.defrag.search import Search
 from drover.plan.drain.methods import multi_node_job_key
+from drover.plan.scheduling.topology import matches_pod_affinity
 
 _OTHER_RANK = "Another pod of its job cannot run."
 _LEAST_EFFORT = 2_000  # for one pod, however many others wait
+_MAX_ZONES = 12  # that are tried for one job
 _SHARES = 8  # A hard pod may use this many times its share of the effort that is left.
 
 
@@ -76,18 +78,49 @@ def fit_pending(start: Layout, demands: Sequence[Demand], max_placements: int) -
             continue
         share = max(_LEAST_EFFORT * len(shapes), effort.left * _SHARES // (len(demands) - number + 2 * _SHARES))
         until = effort.spent + share
-        grown = placer.place_all(layout, demand.items, until)
-        cut_short |= grown is None and effort.has_reached(until)
-        if grown is None and (placed or demand.job or len(demands) <= cheapest.MAX_PODS_AT_ONCE):
-            grown = _place_at_once(start, [*placed, *demand.items], layout, IMPOSSIBLE, share)
+        grown, chosen, zones = None, demand.items, _in_each_zone(layout, demand.items)
+        for items in zones:
+            if (found := placer.place_all(layout, items, until)) and not (grown and grown.cost <= found.cost):
+                grown, chosen = found, items
+            if grown and grown.cost == layout.cost:
+                break
+        cut_short |= grown is None and (effort.has_reached(until) or len(zones) == _MAX_ZONES)
+        for items in zones if placed or demand.job or len(demands) <= cheapest.MAX_PODS_AT_ONCE else ():
+            if not grown and (
+                grown := _place_at_once(start, [*placed, *items], layout, IMPOSSIBLE, share // len(zones))
+            ):
+                chosen = items
         if grown and (len(grown.moves) > start.problem.inputs.max_moves or len(grown.placements) > max_placements):
             grown, cut_short = None, True
         if grown:
             layout = grown
-            placed += demand.items
+            placed += chosen
         else:
             refused.add(shapes)
     return Outcome(_place_at_once(start, placed, layout, layout.cost, effort.left) or layout, cut_short)
+
+
+def _in_each_zone(layout: Layout, items: list[Item]) -> list[list[Item]]:
+    """Return a copy of a job's pods for each zone, or other domain, that their affinity could make them share.
+
+    The zones that seem to need the fewest moves come first. Pods without such an affinity are returned as they are.
+    """
+    problem, first = layout.problem, items[0]
+    affinity = first.pod.needs.affinity
+    if len(items) == 1 or not (
+        affinity and all(matches_pod_affinity(problem.fleet, one.pod, first.pod) for one in items)
+    ):
+        return [items]
+    zones: defaultdict[frozenset[tuple[str, str]], list[Rank]] = defaultdict(list)
+    for rank in layout.by_effort(first.need[0]):
+        if rank[0] < IMPOSSIBLE and problem.suits(first, rank[-1]) and layout.obeys_rules(first, rank[-1]):
+            labels = problem.nodes[rank[-1]].labels
+            zones[frozenset((term["topologyKey"], labels[term["topologyKey"]]) for term in affinity)].append(rank)
+    problem.effort.spent += 4 * len(layout.room)
+    gpus = sum(item.need[0] for item in items)
+    large = (zone for zone, ranks in zones.items() if sum(problem.capacities[rank[-1]][0] for rank in ranks) >= gpus)
+    best = sorted(large, key=lambda zone: sum(rank[0] for rank in zones[zone][: len(items)]))[:_MAX_ZONES]
+    return [[replace(item, within=zone, shape=(item.shape, zone)) for item in items] for zone in best]
 
 
 class _Placer:

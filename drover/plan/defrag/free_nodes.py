@@ -12,8 +12,7 @@ from drover.plan.defrag import cheapest
 from drover.plan.defrag.cheapest import Outcome, cheapest_first
 from drover.plan.defrag.layout import IMPOSSIBLE, Layout, Rank
 from drover.plan.defrag.mobility import why_node_keeps_pods
-from drover.plan.defrag.problem import Problem, Way
-from drover.plan.defrag.room import cost_of
+from drover.plan.defrag.problem import Item, Problem, Way
 from drover.plan.defrag.search import Search
 from drover.plan.drain.blockers import pod_blocker
 
@@ -89,8 +88,8 @@ class _Planner:
                 return IMPOSSIBLE
             if (way := self._way(layout, [node])) is None:
                 return IMPOSSIBLE
-            if (slack := bound if by_load else bound - cost_of(way)) < 0:
-                return cost_of(way)
+            if (slack := bound if by_load else bound - _cost(layout, way)) < 0:
+                return _cost(layout, way)
             search = Search(layout, cheapest.EFFORT_FOR_ONE_NODE + 500 * len(way))
             if not (grown := search.free([node], way, slack)):
                 is_hopeless = slack + search.needs_slack > cheapest.MAX_EXTRA_MOVES
@@ -114,7 +113,7 @@ class _Planner:
 
         def attempt(choice: int, bound: int) -> Layout | int:
             nodes, way = ways[choice]
-            slack = bound - cost_of(way)
+            slack = bound - _cost(start, way)
             if bound >= below or slack > cheapest.MAX_EXTRA_MOVES_IN_PLAN or len(way) > 2 * cheapest.MAX_PODS_AT_ONCE:
                 return IMPOSSIBLE
             search = Search(start, (until - effort.spent) // min(len(ways) + 1, 6))
@@ -123,7 +122,7 @@ class _Planner:
             return cheapest.next_bound(search, bound, below)
 
         queue = [
-            (cost_of(way), len(set(nodes) - self._favoured), sum(self._gpus[node] for node in nodes), choice)
+            (_cost(start, way), len(set(nodes) - self._favoured), sum(self._gpus[node] for node in nodes), choice)
             for choice, (nodes, way) in enumerate(ways)
         ]
         return cheapest_first(sorted(queue), attempt, effort, until)
@@ -139,17 +138,33 @@ class _Planner:
         return found
 
     def _way(self, layout: Layout, nodes: Sequence[int]) -> Way | None:
-        """Return the pods that must leave the nodes, or None if one cannot, or if a job would restart twice."""
+        """Return the pods that must leave the nodes, or None if they cannot."""
         self._effort.spent += 10 * len(nodes)
-        way, restarted = [], set(layout.restarted)
-        for node in nodes:
-            if why_not_freeable(self._problem, node):
-                return None
-            for bundle in self._problem.bundles(node):
-                is_in_the_way = any(item.pod.uid in self._in_the_way[node] for item in bundle.items)
-                if is_in_the_way and bundle.items[0] not in layout.left:
-                    if bundle.together in restarted:
-                        return None
-                    restarted |= {bundle.together} - {""}
-                    way.append(bundle)
-        return tuple(way)
+        if any(why_not_freeable(self._problem, node) for node in nodes):
+            return None
+        way = tuple(bundle for node in nodes for bundle in _bundles_to_move(layout, node))
+        return None if _why_over_budget(layout, way) else way
+
+
+def why_pods_stay(layout: Layout, node: int) -> Blocker | None:
+    """Return what, apart from a lack of room, keeps the node from being freed as well."""
+    return why_not_freeable(layout.problem, node) or _why_over_budget(layout, _bundles_to_move(layout, node))
+
+
+def _bundles_to_move(layout: Layout, node: int) -> Way:
+    uids = {pod.uid for pod in pods_in_the_way(layout.problem, node)}
+    return tuple(bundle for bundle in layout.bundles(node) if any(item.pod.uid in uids for item in bundle.items))
+
+
+def _why_over_budget(layout: Layout, way: Way) -> Blocker | None:
+    jobs = {bundle.together for bundle in way} - {""}
+    earlier = (item for item, _ in layout.job_moves if item.together in jobs)
+    return layout.problem.why_over_budget([*earlier, *_items(way)]) if jobs else None
+
+
+def _cost(layout: Layout, way: Way) -> int:
+    return layout.added_cost(_items(way))
+
+
+def _items(way: Way) -> list[Item]:
+    return [item for bundle in way for item in bundle.items]

@@ -1,6 +1,6 @@
 """Everything that a defragmentation's plan depends on, apart from the cluster."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from drover.model.defrag.plan import MAX_MOVES, DefragPlan, Goal, Permission
@@ -21,6 +21,7 @@ class DefragInputs:
     closed: Collection[str] = ()  # nodes that must not receive a moved pod
     previous: DefragPlan | None = None  # the plan that is being carried out, which is kept as far as it still works
     max_moves: int = MAX_MOVES
+    slots: Mapping[str, int] = field(default_factory=dict)  # by group, how many nodes may drain at once; 1 if absent
     # What the drains would be told, such as `ahead`, `jobs`, `no_surge`, `own_pod` and `now`. Its `node` and `allow`
     # are ignored.
     drain: PlanInputs = field(default_factory=lambda: PlanInputs(node=""))

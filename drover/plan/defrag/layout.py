@@ -1,6 +1,7 @@
 """The cluster after some moves that the scheduling simulator has confirmed."""
 
 from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from drover.plan.scheduling.topology import NodePredicate
 Rank = tuple[int, ...]  # A node's sort key, which ends with the node.
 IMPOSSIBLE = 10**6  # as a number of moves
 TIERS = PREFERRED, AVOIDED, OTHER_GROUP = range(3)
-_COPYING, _CHECKING_A_MOVE, _READING_A_POD = 100, 100, 3
+_COPYING, _CHECKING_A_MOVE = 100, 100
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Layout:
         self.left: frozenset[Item] = frozenset()  # the pods that have moved
         self.receivers: frozenset[int] = frozenset()
         self.restarted: frozenset[str] = frozenset()  # the `together` keys of the pods that have moved
+        self.job_moves: list[Assignment] = []
         self.spare_gpus = sum(room[0] for room in self.room)
         self.evictable_gpus = sum(problem.evictable_gpus)  # This stays an upper bound as pods are evicted.
         self.homeless: set[Hashable] = set()  # the shapes that are known to fit on no node as it is
@@ -72,8 +74,11 @@ class Layout:
 
     def bundles(self, node: int) -> list[Bundle]:
         """Return the pods that can still move off the node."""
-        bundles = self.problem.bundles(node)
-        return [one for one in bundles if one.items[0] not in self.left and one.together not in self.restarted]
+        return [bundle for bundle in self.problem.bundles(node) if bundle.items[0] not in self.left]
+
+    def added_cost(self, items: Iterable[Item]) -> int:
+        """Return how many more pods are disrupted if these move. A job restarts once, however many nodes it leaves."""
+        return sum({item.together or item: item.cost for item in items if item.together not in self.restarted}.values())
 
     def has_gpus_to_free(self, nodes: Collection[int]) -> bool:
         """Return whether the other nodes have as many free GPUs as these nodes' pods need."""
@@ -90,19 +95,22 @@ class Layout:
     def obeys_rules(self, item: Item, node: int) -> bool:
         """Return whether the node meets the pod's affinity and spread rules, as the other pods now stand."""
         if item not in self._rules:
-            self.problem.effort.spent += _READING_A_POD * item.related + _CHECKING_A_MOVE // 2
+            self.problem.effort.spent += _CHECKING_A_MOVE // 2
             self._rules[item] = self.simulator.topology_rules(item.pod, surge=item.surges)
         return all(rule(self.problem.nodes[node]) for rule in self._rules[item])
 
     def after(self, change: Change) -> "Layout | Assignment":
         """Return the layout after the change, or else the first assignment that the simulator refuses."""
+        job_moves = [*self.job_moves, *(move for move in change.moves if move[0].verdict and move[0].verdict.job)]
+        if job_moves and (refused := self._splits_a_restart(change, job_moves)):
+            return refused
         simulator, nodes = self.simulator.fork(), self.problem.nodes
         self.problem.effort.spent += _COPYING
         for source, step in groupby([*change.moves, *change.placements], key=lambda move: move[0].source):
             pods = []
             for item, node in step:  # The pods of one drain move at once, so none counts on another having left.
                 pods.append(item.pod)
-                self.problem.effort.spent += _CHECKING_A_MOVE + _READING_A_POD * item.related
+                self.problem.effort.spent += _CHECKING_A_MOVE
                 if node != NOWHERE:
                     if not simulator.fits(item.pod, nodes[node], surge=item.surges):
                         return item, node
@@ -110,9 +118,30 @@ class Layout:
             if source != NOWHERE:
                 simulator.remove(pods, nodes[source])
         layout = copy(self)
-        layout.simulator = simulator
+        layout.simulator, layout.job_moves = simulator, job_moves
         layout._apply(change, self)
         return layout
+
+    def _splits_a_restart(self, change: Change, job_moves: list[Assignment]) -> Assignment | None:
+        """Return a move that would keep a job from leaving all its nodes in one restart.
+
+        Its ranks all move when the first of them does. That is sure to find room only on nodes that no pod leaves.
+        """
+        self.problem.effort.spent += 4 * len(job_moves)
+        nodes = Counter(job for job, _ in {(item.together, item.source) for item, _ in job_moves})
+        if not (spanning := [move for move in job_moves if nodes[move[0].together] > 1]):
+            return None
+        own = [move for move in change.moves if move in spanning]
+        if own and self.problem.why_over_budget(item for item, _ in spanning):
+            return own[-1]
+        busy = {node for _, node in spanning} & {item.source for item, _ in (*self.moves, *change.moves)}
+        if not busy:
+            return None
+        causes = (
+            *(move for move in own if move[1] in busy),
+            *(move for move in change.moves if move[0].source in busy),
+        )
+        return (*causes, *own)[0]
 
     def _apply(self, change: Change, before: "Layout") -> None:
         self.room, self._sizes, self.homeless, self._rules = list(self.room), list(self._sizes), set(), {}
@@ -127,7 +156,7 @@ class Layout:
         moved = [item for item, _ in change.moves]
         self.moves, self.placements = [*self.moves, *change.moves], [*self.placements, *change.placements]
         self.freed, self.closed = [*self.freed, *change.freed], self.closed.union(change.freed)
-        self.cost += sum({item.together or item: item.cost for item in moved}.values())
+        self.cost += self.added_cost(moved)
         self.left, self.receivers = self.left.union(moved), self.receivers.union(node for _, node in change.moves)
         self.restarted = self.restarted.union(item.together for item in moved if item.together)
         self.spare_gpus += sum(self.room[node][0] - before.room[node][0] for node in touched)

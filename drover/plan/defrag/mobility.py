@@ -21,8 +21,9 @@ from drover.plan.scheduling.simulator import FitResult, SchedulingSimulator
 class Verdict:
     move: Move
     blocker: Blocker | None = None
-    together: str = ""  # The node's pods with the same key can only stop together, and at most once in a plan.
+    together: str = ""  # The node's pods with the same key can only stop together. A job's key spans its nodes.
     restarts: int = 1  # how many pods stop with this one, on any node
+    job: Job | None = None
 
 
 class _RoomySimulator(SchedulingSimulator):
@@ -75,7 +76,7 @@ class Mobility:
         blocker = self._why_immovable(plan, pod, move)
         if move.method is Method.JOB:
             job = next(job for job in plan.jobs if job.name == move.workload)
-            return Verdict(move, blocker or self._why_job_cannot_restart(job), job.name, job.pods)
+            return Verdict(move, blocker or self._why_job_cannot_restart(job), job.name, job.pods, job)
         if move.suspend:
             return Verdict(move, blocker, move.workload)
         sharing = self._fleet.dra.pods_sharing_claims(pod) if pod.needs.device_claims else []

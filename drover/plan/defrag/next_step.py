@@ -27,7 +27,7 @@ class Step:
     closed_groups: set[str] = field(default_factory=set)  # if it has no work, the groups whose windows it waits for
 
 
-def planner_inputs(fleet: Fleet, defrag: DefragInput, drain: PlanInputs) -> DefragInputs:
+def planner_inputs(fleet: Fleet, defrag: DefragInput, drain: PlanInputs, slots: Mapping[str, int]) -> DefragInputs:
     request, progress = defrag.request, defrag.progress
     pinned = recently_moved(fleet, drain.now) if request.automatic else set()
     pinned |= replacements_among(fleet, fleet.pods, [progress.recent]) if progress.recent else set()
@@ -44,6 +44,7 @@ def planner_inputs(fleet: Fleet, defrag: DefragInput, drain: PlanInputs) -> Defr
         pinned=pinned | set(progress.stuck_pods),
         closed=request.closed,
         previous=progress.plan,
+        slots=slots,
         drain=drain,
     )
     if not (goal := progress.goal):

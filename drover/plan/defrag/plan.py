@@ -40,16 +40,19 @@ def _plan_for_pending(problem: Problem) -> DefragPlan:
     else:
         outcome = fit_pending(start, demands, MAX_PLACEMENTS)
     layout = tidied(start, _better(kept, outcome.layout), set())
-    nodes = dict(layout.placements)
+    nodes = {item.pod.uid: node for item, node in layout.placements}
     plan = DefragPlan(goal=Goal.PENDING, moves=_moves(layout), wanted=sum(len(demand.items) for demand in demands))
     plan.placements = [
-        _placement(problem, item, nodes[item], one.job) for one in demands for item in one.items if item in nodes
+        _placement(problem, item, nodes[item.pod.uid], one.job)
+        for one in demands
+        for item in one.items
+        if item.pod.uid in nodes
     ]
     plan.achieved = len(plan.placements)
     plan.not_helped = plan.wanted - plan.achieved + len(hopeless)
     causes = chain(
         [unmet.CUT_SHORT] if outcome.cut_short and not plan.is_complete else [],
-        unmet.why_not_placed(layout, [demand for demand in demands if demand.items[0] not in nodes]),
+        unmet.why_not_placed(layout, [demand for demand in demands if demand.items[0].pod.uid not in nodes]),
         unmet.why_hopeless(hopeless),
     )
     plan.unmet = unmet.first_few(causes)
@@ -82,8 +85,8 @@ def _plan_for_nodes(problem: Problem) -> DefragPlan:
     plan.free_nodes = sorted([*plan.freed_nodes, *(problem.nodes[node].name for node in free)])
     plan.achieved = min(wanted, len(plan.free_nodes))
     if not plan.is_complete:
-        causes = unmet.why_not_freed(layout, candidates, plan.achieved, wanted)
-        plan.unmet = unmet.first_few(chain([unmet.CUT_SHORT] if outcome.cut_short else [], causes))
+        outcome = Outcome(layout, outcome.cut_short)
+        plan.unmet = unmet.first_few(unmet.why_not_freed(outcome, candidates, plan.achieved, wanted))
     return plan
 
 

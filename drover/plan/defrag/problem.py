@@ -10,11 +10,13 @@ from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, Pod, Resources, gpu_resources
 from drover.model.common.enums import Allow, GroupKind
 from drover.model.defrag.plan import DOWNTIME
-from drover.model.drain.plan import Method
+from drover.model.drain.plan import Blocker, Method
 from drover.plan.autoscaling.pending_pods import owner_or_pod_uid, pod_rules
+from drover.plan.defrag.effort import Effort
 from drover.plan.defrag.inputs import DefragInputs
 from drover.plan.defrag.mobility import Mobility, Verdict, why_node_keeps_pods
 from drover.plan.defrag.simulation import MoveSimulator
+from drover.plan.jobs.blockers import node_budget_blocker
 from drover.plan.scheduling.device_capacity import allocatable_of, needs_devices
 
 Vector = tuple[int, ...]  # GPUs of every kind come first, and then each resource that some pod requests.
@@ -33,21 +35,6 @@ def fits(need: Vector, room: Vector) -> bool:
     return all(map(le, need, room))
 
 
-class Effort:
-    """Limits the search by counting its work, in units of about a microsecond. A clock would make plans vary."""
-
-    def __init__(self, limit: int) -> None:
-        self.spent = 0
-        self.limit = limit
-
-    @property
-    def left(self) -> int:
-        return self.limit - self.spent
-
-    def has_reached(self, mark: int) -> bool:
-        return self.spent >= min(mark, self.limit)
-
-
 @dataclass(eq=False)
 class Item:
     """A pod that may move, or a Pending pod."""
@@ -57,10 +44,11 @@ class Item:
     source: int
     kind: int  # Items of one kind suit the same nodes, if capacity and other pods are ignored.
     shape: Hashable  # Items of one shape are interchangeable.
-    related: int  # how many pods its affinity and spread rules, or theirs, may concern
+    related: bool  # whether it has affinity or spread rules, or those of other pods may concern it
     uses_devices: bool
     verdict: Verdict | None = None
     cost: int = 0  # the cost of its bundle
+    within: frozenset[tuple[str, str]] = frozenset()  # the labels of the zone in which a Pending job is being tried
 
     @property
     def surges(self) -> bool:
@@ -96,7 +84,7 @@ class Problem:
         self.effort = Effort(_EFFORT)
         draining = [*inputs.drain.ahead, *(node.name for node in fleet.nodes if node.record.claim)]
         drains = replace(inputs.drain, node="", only=None, ahead=list(dict.fromkeys(draining)))
-        self.simulator = MoveSimulator(fleet, drains)
+        self.simulator = MoveSimulator(fleet, drains, self.effort)
         self.booked = self.simulator.arrivals_by_node()  # the pods that other moves and preemptions have room for
         excluded = {*inputs.untouched, *draining}
         usable = (node for node in fleet.nodes if node.name not in excluded and _is_in_service(fleet, node))
@@ -113,7 +101,7 @@ class Problem:
         self._verdicts: dict[int, dict[str, Verdict]] = {}
         self._bundles: dict[int, list[Bundle]] = {}
         self._kinds: dict[str, int] = {}
-        self._related: dict[str, int] = {}  # by owner
+        self._related: dict[str, bool] = {}  # by owner
         self._suits: dict[tuple[int, int], bool] = {}
 
     def _read_node(self, number: int, node: Node) -> Vector:
@@ -180,7 +168,7 @@ class Problem:
         placement = repr((needs.node_selector, needs.node_affinity, needs.tolerations, volumes))
         kind = self._kinds.setdefault(placement, len(self._kinds))
         if (related := self._related.get(owner := owner_or_pod_uid(pod))) is None:
-            related = self._related[owner] = len(self.fleet.topology_related_pods(pod)) + len(pod_rules(pod))
+            related = self._related[owner] = bool(pod_rules(pod) or self.fleet.topology_related_pods(pod))
         uses_devices = needs_devices(self.fleet, pod)
         is_special = related or uses_devices or needs.host_ports or needs.volume_claims
         shape = need, kind, owner if is_special else "", verdict and verdict.move.method
@@ -188,6 +176,8 @@ class Problem:
 
     def suits(self, item: Item, node: int) -> bool:
         """Return whether the node's labels and taints let the pod run there."""
+        if item.within and not item.within <= self.nodes[node].labels.items():
+            return False
         if (known := self._suits.get((item.kind, node))) is None:
             self.effort.spent += _CHECKING_A_NODE
             known = self._suits[item.kind, node] = not self.simulator.why_unsuitable(item.pod, self.nodes[node])
@@ -199,6 +189,17 @@ class Problem:
             self._verdicts[node] = self._mobility.judge(self.nodes[node].name)
             self.effort.limit -= _JUDGING_A_POD * len(self._verdicts[node])  # It is not part of any one search's share.
         return self._verdicts[node]
+
+    def why_over_budget(self, items: Iterable[Item]) -> Blocker | None:
+        """A job leaves all its nodes in one restart, so the node budget must let them drain at once."""
+        sources: defaultdict[str, set[str]] = defaultdict(set)
+        for item in items:
+            if item.verdict and (job := item.verdict.job):
+                sources[job.name].add(item.pod.node)
+                slots = self.inputs.slots.get(self.fleet.group_name(self.nodes[item.source]), 1)
+                if blocker := node_budget_blocker(self.fleet, job, sources[job.name], item.pod.node, max(1, slots)):
+                    return blocker
+        return None
 
     def bundles(self, node: int) -> list[Bundle]:
         """Return the node's movable pods, largest first. Helper pods serve the pods that stay, and are left alone."""

@@ -35,7 +35,7 @@ def _describe_plan(request: DefragRequest, plan: DefragPlan, *, helps: bool, blo
     where, pods = _where(request), pluralise(plan.not_helped, "Pending GPU pod")
     if blocked:
         goals = {
-            Goal.PENDING: f"no room can be made for {pods}",
+            Goal.PENDING: f"the plan has no room for {pods}",
             Goal.FREE: f"{plan.achieved} of the {pluralise(plan.wanted, 'node')} asked for can be free",
             Goal.EMPTY: "no node can be emptied",
         }
@@ -51,7 +51,7 @@ def _describe_plan(request: DefragRequest, plan: DefragPlan, *, helps: bool, blo
 
 
 def _rest(not_helped: int) -> str:
-    return f" No room can be made for {pluralise(not_helped, 'other Pending GPU pod')}." if not_helped else ""
+    return f" The plan has no room for {pluralise(not_helped, 'other Pending GPU pod')}." if not_helped else ""
 
 
 def _nothing_to_do(request: DefragRequest, plan: DefragPlan) -> str:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from operator import gt
 
-from drover.plan.defrag.problem import Bundle, Effort, Vector, Way, fits, plus
+from drover.plan.defrag.effort import Effort
+from drover.plan.defrag.problem import Bundle, Vector, Way, fits, plus
 
 _MAX_WAYS, _MAX_STEPS, _MAX_DEVICE_WAYS = 24, 200, 4
 

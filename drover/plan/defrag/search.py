@@ -192,8 +192,7 @@ class Search:
         return simulator.has_devices(item.pod, target)
 
     def _movable(self, node: int) -> list[Bundle]:
-        restarted = {bundle.together for bundle in self._leaving if bundle.together}
-        return [one for one in self._layout.bundles(node) if one not in self._leaving and one.together not in restarted]
+        return [bundle for bundle in self._layout.bundles(node) if bundle not in self._leaving]
 
     def _take_out(self, way: Way) -> list[Item]:
         for bundle in way:

@@ -8,8 +8,9 @@ from drover.model.common.errors import Code
 from drover.model.common.text import join_some, pluralise, shorten
 from drover.model.defrag.plan import MAX_UNMET
 from drover.model.drain.plan import Blocker
+from drover.plan.defrag.cheapest import Outcome
 from drover.plan.defrag.fit_pending import Demand
-from drover.plan.defrag.free_nodes import why_not_freeable
+from drover.plan.defrag.free_nodes import why_pods_stay
 from drover.plan.defrag.layout import Layout
 from drover.plan.defrag.mobility import why_node_keeps_pods
 from drover.plan.defrag.problem import Item, fits, plus
@@ -19,7 +20,7 @@ _OBSTACLES_FOR_A_POD = 3
 CUT_SHORT = Blocker(
     code=Code.NO_ROOM,
     cause="The plan reached the limit of its moves or of its search, so more may be possible.",
-    way_out="Run it again once these moves are done, or for one group at a time.",
+    way_out="Do it in several runs, or for one group at a time.",
 )
 
 
@@ -57,6 +58,8 @@ def why_not_placed(layout: Layout, demands: Sequence[Demand]) -> Iterator[Blocke
         else:
             obstacles = list(islice(_obstacles(layout, item), _OBSTACLES_FOR_A_POD))
             why = "the pods in the way cannot move, or fit on no other node"
+            if keys := sorted({term["topologyKey"] for term in item.pod.needs.affinity}):
+                why = f"its pod affinity limits it to one {' and '.join(keys)}, and enough room cannot be made there"
         way_out = "Add capacity, or let the pods in the way move." if obstacles else "Add capacity."
         cause = f"No room can be made for {name}: {why}."
         yield Blocker(code=Code.NO_ROOM, pod=item.pod.key, workload=first.job, cause=cause, way_out=way_out)
@@ -72,6 +75,8 @@ def _obstacles(layout: Layout, item: Item) -> Iterator[Blocker]:
         room = layout.room[node]
         for bundle in layout.bundles(node):
             room = plus(room, bundle.need)
+        ranks = (rank for bundle in layout.bundles(node) for rank in bundle.items if rank.together in layout.restarted)
+        yield from filter(None, [problem.why_over_budget([*(moved for moved, _ in layout.job_moves), *ranks])])
         if not problem.may_lose_pods[node]:
             yield from filter(None, [why_node_keeps_pods(problem.fleet, problem.nodes[node])])
         elif short := [resource for resource, amount in enumerate(item.need) if amount > room[resource]]:
@@ -79,12 +84,16 @@ def _obstacles(layout: Layout, item: Item) -> Iterator[Blocker]:
             yield from islice(filter(None, (problem.verdicts(node)[pod.uid].blocker for pod in holders)), 1)
 
 
-def why_not_freed(layout: Layout, candidates: Sequence[int], achieved: int, wanted: int) -> Iterator[Blocker]:
+def why_not_freed(outcome: Outcome, candidates: Sequence[int], achieved: int, wanted: int) -> Iterator[Blocker]:
     """Yield the shortfall, and then what keeps each of the most promising candidates in use."""
-    problem = layout.problem
+    layout = outcome.layout
     cause = f"Only {achieved} of {pluralise(wanted, 'node')} can be freed." if achieved else "No node can be freed."
-    yield Blocker(code=Code.NO_ROOM, cause=cause, way_out="Ask for fewer nodes, add capacity, or let more pods move.")
+    way_out = "Ask for fewer nodes, add capacity, or let more pods move."
+    yield CUT_SHORT if outcome.cut_short else Blocker(code=Code.NO_ROOM, cause=cause, way_out=way_out)
     used = {*layout.freed, *layout.receivers}
     for node in islice((node for node in candidates if node not in used), _NODES_EXAMINED):
-        cause = f"The pods of {problem.nodes[node].name} do not all fit on the nodes that stay in use."
-        yield why_not_freeable(problem, node) or Blocker(code=Code.NO_ROOM, cause=cause, way_out="Add capacity.")
+        if blocker := why_pods_stay(layout, node):
+            yield blocker
+        elif not outcome.cut_short:  # A search that was cut short may not have tried the node.
+            cause = f"The pods of {layout.problem.nodes[node].name} do not all fit on the nodes that stay in use."
+            yield Blocker(code=Code.NO_ROOM, cause=cause, way_out="Add capacity.")

@@ -109,7 +109,7 @@ class SchedulingSimulator:
         return {name for name in self._closed if self._fleet.nodes.get(name)}
 
     def place(self, pod: Pod, node: str, *, surge: bool) -> None:
-        self._changed[pod.uid] = _without_hash(pod) if surge else None
+        self._changed[pod.uid] = without_hash(pod) if surge else None
         self._arrive(pod if surge else as_placeholder(pod), node, uses_capacity=True)
 
     def free_capacity(self, node: str) -> Counter[str]:
@@ -193,7 +193,7 @@ class SchedulingSimulator:
 
     def _rules(self, pod: Pod, *, surge: bool) -> list[tuple[str, NodePredicate]]:
         fleet, needs = self._fleet, pod.needs
-        changed = {**self._changed, pod.uid: _without_hash(pod) if surge else None}
+        changed = {**self._changed, pod.uid: without_hash(pod) if surge else None}
         others = list(self._placed_pods(fleet.topology_related_pods(pod), changed))
         rules = [("pod anti-affinity", topology.anti_affinity_rule(fleet, pod, others))]
         if needs.affinity:
@@ -274,7 +274,7 @@ def insufficient_resource(requests: Resources, free: Resources) -> str:
     return next(iter(gpu_resources(short) or short), "")
 
 
-def _without_hash(pod: Pod) -> Pod:
+def without_hash(pod: Pod) -> Pod:
     return replace(pod, labels={key: value for key, value in pod.labels.items() if key != pod.hash_label})
 
 

@@ -1,24 +1,31 @@
 """The scheduling rules that depend on where other pods are: affinity, anti-affinity and topology spread."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Set
 
 from drover.model.cluster.fleet import Fleet
 from drover.model.cluster.objects import Node, Pod, Term
 from drover.plan.scheduling.predicates import pod_selects_node, selector_matches, untolerated_taints
 
 PlacedPod = tuple[Pod, Node]
+Domain = tuple[str, str]  # a node's label and its value
 NodePredicate = Callable[[Node], bool]
 
 
 def anti_affinity_rule(fleet: Fleet, pod: Pod, others: Iterable[PlacedPod]) -> NodePredicate:
     """Return the test for anti-affinity in both directions: the pod's against other pods, and theirs against it."""
-    barred: set[tuple[str, str]] = set()
+    return outside(set(barred_domains(fleet, pod, others)))
+
+
+def barred_domains(fleet: Fleet, pod: Pod, others: Iterable[PlacedPod]) -> Iterator[Domain]:
     for other, node in others:
         for owner, target in ((pod, other), (other, pod)):
             for term in owner.needs.anti_affinity:
                 if term["topologyKey"] in node.labels and term_selects_pod(fleet, term, owner, target):
-                    barred.add((term["topologyKey"], node.labels[term["topologyKey"]]))
+                    yield term["topologyKey"], node.labels[term["topologyKey"]]
+
+
+def outside(barred: Set[Domain]) -> NodePredicate:
     return lambda node: not barred or barred.isdisjoint(node.labels.items())
 
 
@@ -27,9 +34,17 @@ def matches_pod_affinity(fleet: Fleet, pod: Pod, other: Pod) -> bool:
 
 
 def affinity_rule(fleet: Fleet, pod: Pod, others: Iterable[PlacedPod]) -> NodePredicate:
+    return inside(fleet, pod, set(wanted_domains(fleet, pod, others)))
+
+
+def wanted_domains(fleet: Fleet, pod: Pod, others: Iterable[PlacedPod]) -> list[Domain]:
     keys = [term["topologyKey"] for term in pod.needs.affinity]
-    nodes = [node for other, node in others if matches_pod_affinity(fleet, pod, other)]
-    wanted = {(key, node.labels[key]) for node in nodes for key in keys if key in node.labels}
+    nodes = [node for other, node in others if matches_pod_affinity(fleet, pod, other)] if keys else []
+    return [(key, node.labels[key]) for node in nodes for key in keys if key in node.labels]
+
+
+def inside(fleet: Fleet, pod: Pod, wanted: Set[Domain]) -> NodePredicate:
+    keys = [term["topologyKey"] for term in pod.needs.affinity]
     is_first = not wanted and matches_pod_affinity(fleet, pod, pod)  # The first pod of its kind may go anywhere.
     return lambda node: all(key in node.labels and (is_first or (key, node.labels[key]) in wanted) for key in keys)
 
@@ -46,8 +61,11 @@ def spread_peers(pod: Pod, constraint: Term, others: Iterable[PlacedPod]) -> lis
 
 
 def spread_rule(pod: Pod, constraint: Term, domains: dict[str, str], others: Iterable[PlacedPod]) -> NodePredicate:
-    occupied = [domains[node.name] for node in spread_peers(pod, constraint, others) if node.name in domains]
-    return SpreadCounts(pod, constraint, domains.values(), occupied).allows
+    return SpreadCounts(pod, constraint, domains.values(), occupied_domains(pod, constraint, domains, others)).allows
+
+
+def occupied_domains(pod: Pod, constraint: Term, domains: dict[str, str], others: Iterable[PlacedPod]) -> list[str]:
+    return [domains[node.name] for node in spread_peers(pod, constraint, others) if node.name in domains]
 
 
 class SpreadCounts:

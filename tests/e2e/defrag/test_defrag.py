@@ -17,6 +17,8 @@ from tests.support.jobs import start_job_on
 from tests.support.machines import add_cloud_group
 from tests.support.operations import anti_affinity, hold_new_pods
 
+APART = anti_affinity("train", marks.HOSTNAME)
+
 
 async def test_the_command_shows_the_plan_and_gives_the_room_to_the_pod_that_it_was_made_for(fleet):
     await scatter(fleet, {"gpu-0": [1], "gpu-1": [-7], "gpu-2": [-8], "gpu-3": [-8]})
@@ -122,9 +124,19 @@ async def test_a_node_keeps_its_fence_while_it_trades_a_large_pod_for_a_small_on
     assert [(pod["pod"].rpartition("/")[2], pod["node"]) for pod in result["placed"]] == [("big", "gpu-0")]
 
 
+async def test_a_job_leaves_two_nodes_in_one_restart(fleet):
+    await scatter(fleet, {"gpu-2": [-4], "gpu-3": [-4]})
+    await start_job_on(fleet, ["gpu-0", "gpu-1"], workloads.indexed_job("train", 2, gpus=4, pod_spec=APART))
+
+    result = await defrag(fleet, free=2, allow="downtime")
+
+    assert (result["free_nodes"], result["moves_made"], len(fleet.writes("jobs"))) == (["gpu-0", "gpu-1"], 2, 2)
+    await assert_nothing_left(fleet)
+
+
 async def test_a_job_restarts_once_and_the_rank_that_need_not_move_keeps_a_node(fleet):
     await scatter(fleet, {"gpu-2": [-4], "gpu-3": [-4]})
-    job = workloads.indexed_job("train", 2, gpus=4, pod_spec=anti_affinity("train", marks.HOSTNAME))
+    job = workloads.indexed_job("train", 2, gpus=4, pod_spec=APART)
     await start_job_on(fleet, ["gpu-0", "gpu-1"], job)
 
     result = await defrag(fleet, free=1, allow="downtime")

@@ -77,7 +77,7 @@ async def test_no_tool_writes_or_touches_a_running_operation_and_proposals_are_l
     before = len(fleet.writes())
     spec = (await group.read())["spec"] | {"maxNodes": 9}
     wanted = {"apply": {"group": "gpu", "spec": spec}, "scale": {"group": "gpu", "count": 5}}
-    wanted["defrag"] = {"group": "gpu", "free": 1}
+    wanted["defrag"] = {"free": 1}
 
     async with mcp_client(mcp_command(fleet), mode="legacy") as assistant:
         page = await assistant.call("list_nodes", group="gpu", stage="production", limit=2)

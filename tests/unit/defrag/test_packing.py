@@ -1,5 +1,6 @@
 """What the defragmentation planner moves, what it leaves alone, and what it says about it."""
 
+import random
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -13,7 +14,7 @@ from drover.model.common import marks
 from drover.model.common.enums import GroupKind
 from drover.model.defrag.plan import MAX_PODS_SHOWN, Goal
 from drover.model.nodes.record import Claim, NodeRecord
-from drover.plan.defrag import problem
+from drover.plan.defrag import problem, simulation
 from drover.plan.defrag.inputs import DefragInputs
 from drover.plan.defrag.plan import plan_defrag
 from drover.plan.drain.plan_inputs import PlanInputs
@@ -271,6 +272,71 @@ def test_a_running_multi_node_job_restarts_at_most_once_and_only_if_that_disrupt
     assert [move.method for move in plan.moves] == ["job"]
     plan = plan_for(*job, *server("x", "c", gpus=4), waiting(), nodes="abc", allow=["downtime"])
     assert [move.uid for move in plan.moves] == ["x-0"]
+
+
+@pytest.mark.parametrize("goal", [{"goal": Goal.FREE, "free": 2}, {}])
+def test_a_job_leaves_as_many_nodes_in_its_one_restart_as_the_node_budget_allows(goal):
+    job = server("train", "a", "b", kind="Job", workload={"job": JobFacts(indexed=True)})
+    objects, inputs = [*job, fixed("c"), waiting(), waiting("other")], {"nodes": "abc", "allow": ["downtime"], **goal}
+    plan = plan_for(*objects, **inputs, slots={"": 2})
+    assert (sorted(moves(plan)), plan.is_complete) == ([("train-0", "c"), ("train-1", "c")], True)
+    refused = plan_for(*objects, **inputs, slots={"": 1})
+    assert (refused.achieved, codes(refused)[-1]) == (1, "BudgetTooSmall")
+
+
+def test_one_restart_of_a_job_counts_once_for_all_the_nodes_that_it_frees():
+    job = server("train", "a", "b", kind="Job", workload={"job": JobFacts(indexed=True)})
+    objects = [*job, *server("x", "c"), *server("y", "d", "d"), fixed("e")]
+    plan = plan_for(*objects, nodes="abcde", allow=["downtime"], goal=Goal.FREE, free=2, slots={"": 2})
+    assert plan.freed_nodes == ["a", "b"]
+
+
+def test_no_rank_waits_for_room_that_another_move_makes():
+    job = server("train", "a", "b", kind="Job", gpus=4, workload={"job": JobFacts(indexed=True)})
+    objects = [*job, fixed("c", 4), fixed("d", 4), *server("x", "d"), fixed("e", 7)]
+    plan = plan_for(*objects, nodes="abcde", allow=["downtime"], goal=Goal.FREE, free=2, slots={"": 2})
+    assert plan.achieved == 1
+
+
+def test_a_job_whose_pods_must_share_a_zone_gets_the_zone_that_needs_the_fewest_moves():
+    near = {"affinity": [{"topologyKey": ZONE, "labelSelector": {"matchLabels": {"app": "train"}}}]}
+    ranks = [waiting(f"rank-{n}", gang="JobSet ns/train", labels={"app": "train"}, needs=near) for n in range(2)]
+    zones = {"a": "short", "b": "short", "c": "dear", "d": "dear", "e": "cheap", "f": "cheap", "z": "other"}
+    objects = [*(node(name, zone=zone) for name, zone in zones.items()), fixed("b", 8), fixed("z"), *ranks]
+    objects += [*server("x", "c", *"ddddd"), *server("y", *"eeff")]
+    plan = plan_for(*objects, nodes="")
+    assert (sorted(placed(plan).values()), len(plan.moves)) == (["e", "f"], 4)
+    assert f"limits it to one {ZONE}" in plan_for(*objects, nodes="", untouched=["c", "e"]).unmet[0].cause
+
+
+def spread(app, key=ZONE, skew=2):
+    return {"spread": [{"topologyKey": key, "maxSkew": skew, "labelSelector": {"matchLabels": {"app": app}}}]}
+
+
+def test_a_deployment_with_many_replicas_and_a_spread_rule_does_not_use_up_the_search():
+    names = [f"n{number}" for number in range(600)]
+    objects = [node(name, zone="xyz"[number % 3]) for number, name in enumerate(names)]
+    plan = plan_for(*objects, *server("x", *names, needs=spread("x")), nodes="", goal=Goal.FREE, free=300)
+    assert (plan.achieved, len(plan.moves)) == (300, 300)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_following_the_changes_gives_the_plan_that_reading_every_peer_does(seed, monkeypatch):
+    rng, names = random.Random(seed), "abcdefghi"
+    objects = [node(name, zone=rng.choice("xyz")) for name in names]
+    near = {"affinity": apart("w", ZONE)["anti_affinity"]}
+    rules = {"w": spread("w", skew=1), "x": apart("x"), "y": spread("y", marks.HOSTNAME, 1), "z": near}
+    for app, needs in rules.items():
+        objects += server(app, *rng.sample(names, 4), kind=rng.choice(("Deployment", "StatefulSet")), needs=needs)
+    inputs = {"nodes": "", "goal": Goal.FREE, "free": 4, "allow": ["downtime"]}
+    expected = plan_for(*objects, **inputs)
+    monkeypatch.setattr(simulation, "_MANY_PEERS", 0)
+    assert moves(plan_for(*objects, **inputs)) == moves(expected) != []
+
+
+def test_a_search_that_was_cut_short_does_not_claim_that_pods_do_not_fit():
+    plan = plan_for(*server("x", "a", "b"), fixed("c"), nodes="abc", goal=Goal.FREE, free=2, max_moves=1)
+    assert ["more may be possible" in blocker.cause for blocker in plan.unmet] == [True]
 
 
 def test_the_pods_of_a_suspended_job_move_together():

@@ -124,5 +124,6 @@ def test_the_largest_plan_fits_a_temporal_payload():
     plan = planned(puzzle := large_puzzle(0.5, free=900))
     assert len(plan.moves) > 900
     assert not why_invalid(puzzle, plan)
+    plan.unmet = planned(large_puzzle(0.5, free=30, immovable=1, nodes=40)).unmet
     assert (len(plan.packing), len(plan.unmet)) == (MAX_NODES_SHOWN, MAX_UNMET)
     assert len(plan.model_dump_json()) < 256 * 1024  # This leaves room for names that are several times as long.

@@ -92,7 +92,7 @@ def test_whichever_open_node_the_scheduler_picks_the_goal_is_met_with_the_planne
         request = DefragRequest(free=plan_defrag(fleet, DefragInputs(goal=Goal.FREE, free=7)).achieved)
         while True:
             defrag = DefragInput(target=DefragTarget(operation=DEFRAG), request=request, progress=progress)
-            plan = plan_defrag(fleet, planner_inputs(fleet, defrag, PlanInputs(node="", now=NOW)))
+            plan = plan_defrag(fleet, planner_inputs(fleet, defrag, PlanInputs(node="", now=NOW), {}))
             defrag.progress = progress = with_plan(progress, plan)
             if not (step := choose_step(fleet, defrag, {"": 3}, ())).drains:
                 break
@@ -133,7 +133,7 @@ def test_a_pod_that_cannot_be_helped_is_reported_and_does_not_hold_up_the_others
     assert (preview.refusal(), ["ns/third" in warning for warning in preview.warnings]) == (None, [True])
     assert chosen(choose_step(fleet, defrag, {"": 2}, ()).drains) == ["Deployment ns/a0", "Deployment ns/b0"]
     for result in (preview, observe(fleet, request, progress)):
-        assert result.message.endswith("No room can be made for 1 other Pending GPU pod.")
+        assert result.message.endswith("The plan has no room for 1 other Pending GPU pod.")
         assert result.not_helped == 1
 
 

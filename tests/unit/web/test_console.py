@@ -16,7 +16,7 @@ from drover.control.cached_read import CachedRead, CachedResult
 from drover.control.cluster_watch import ClusterView, HaltAndBudgets
 from drover.control.node_filter import Condition
 from drover.control.operations import OperationView
-from drover.control.runbooks import RUNBOOKS, find_runbook
+from drover.control.runbooks import CLUSTER_RUNBOOKS, RUNBOOKS, find_runbook
 from drover.control.subject_change import ChangeOutcome
 from drover.model.budgets.rules import BudgetRules
 from drover.model.cluster.fleet import Fleet
@@ -29,6 +29,7 @@ from drover.model.groups.spec import GroupSpec
 from drover.model.groups.status import Group
 from drover.model.jobs.job import Outage
 from drover.plan.views.groups import describe_groups
+from tests.support.clients.web import every_route
 from tests.support.fakes import fleet as fakes
 from workers.web.console import actions, available_actions, badges, new_group, rendering
 from workers.web.console.options import form_options, runbook_form
@@ -48,6 +49,13 @@ def test_no_runbook_offers_its_subject_or_an_internal_field_as_an_option(book):
     internal = {"by", "dry_run", "automatic", "alongside", "adopt_only", "down_to", "run", "idle_only", "but_for"}
     internal |= {"trial", "pending", "empty", "at_most", "closed"}
     assert set(book.options) == book.request.model_fields.keys() - subjects - internal
+
+
+def test_a_defragmentation_of_the_whole_cluster_has_a_route_and_names_no_group():
+    [book] = [book for book in CLUSTER_RUNBOOKS if book.name == "defrag"]
+    assert {("POST", "/api/defrag"), ("GET", "/defrag"), ("POST", "/defrag")} <= set(every_route())
+    assert book.options == find_runbook("group", "defrag").options
+    assert book.build_change({}, by="sam", subject="cluster").request_for("cluster").group is None
 
 
 @pytest.mark.parametrize("book", RUNBOOKS, ids=lambda each: f"{each.subject_kind} {each.name}")
