@@ -36,7 +36,7 @@ class KnownLimit(StrEnum):
     """A race between Drover's last check and its call, which Drover cannot prevent."""
 
     THAW = "sent just after a thaw"
-    LOST_SIBLING = "stopped just after a sibling was lost"
+    LOST_SIBLING = "stopped just after a sibling or its placeholder was lost"
 
 
 def unexplained_failures(name: str, outcome: OperationOutcome, *, may_give_up: bool = False) -> Iterator[str]:

@@ -10,6 +10,7 @@ from drover.lab.invariants.cluster_state import (
     is_detached,
     is_live,
     is_out_of_traffic,
+    is_placeholder,
     is_serving,
 )
 from drover.lab.invariants.devices import devices_are_still_free, holds_devices
@@ -19,7 +20,7 @@ from drover.model.common import marks
 from drover.model.common.enums import Allow
 
 RELEASE_SECONDS = 10  # how long a deleted placeholder still counts as reserved capacity
-_READ_TO_EVICT_SECONDS = 2  # from Drover's reading of a Deployment's pods until it evicts one of them
+_READ_TO_EVICT_SECONDS = 2  # from Drover's reading of a Deployment's pods, or a placeholder, until it evicts
 JUST_LOST = f", having lost one in the last {_READ_TO_EVICT_SECONDS} s"
 
 
@@ -36,7 +37,18 @@ def why_stop_is_premature(state: ClusterState, pod: Json, allowed: list[str], no
             return None
         if has_left_replica_set(pod):
             return _why_not_replaced(state, pod, workload, now)
-    return None if has_reserved_capacity(state, pod, now) else "no placeholder reserved capacity for it on another node"
+    if has_reserved_capacity(state, pod, now):
+        return None
+    just_lost = now - state.lost_placeholders.get(objects.uid(pod), 0) <= _READ_TO_EVICT_SECONDS
+    return f"no placeholder reserved capacity for it on another node{JUST_LOST if just_lost else ''}"
+
+
+def note_lost_placeholder(state: ClusterState, step: ChangeStep) -> None:
+    """Remember when someone else, such as a tool that drains its node, stopped a placeholder that had capacity."""
+    pod = step.before
+    ends = is_live(pod) and (step.change.deleted or not is_live(step.after))
+    if ends and not step.write and is_placeholder(pod) and objects.node_of(pod):
+        state.lost_placeholders[objects.labels(pod)[marks.PLACEHOLDER]] = step.change.seen_at
 
 
 def note_lost_sibling(state: ClusterState, step: ChangeStep) -> None:

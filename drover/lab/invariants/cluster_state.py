@@ -94,6 +94,7 @@ class ClusterState:
         self.at_claim: dict[str, tuple[ClusterState, float]] = {}  # by node: the state when it was claimed, and when
         self.released: dict[str, tuple[Json, float]] = {}  # by pod UID: the placeholder that Drover deleted, and when
         self.losses: defaultdict[str, list[tuple[list[Json], float]]] = defaultdict(list)  # see `note_lost_sibling`
+        self.lost_placeholders: dict[str, float] = {}  # by pod UID: when someone else stopped its placeholder
         self.lost_a_gpu: set[str] = set()  # pod UIDs; see `failed_gpus`
         self.faults_at_repair: dict[str, frozenset[str]] = {}  # by node UID: its faults when its repair began
         self.widest_budget: dict[str, float] = {}  # by group; see `group_rules.note_budget`

@@ -94,6 +94,7 @@ def find_violations(
             violations += owners.check(state, step)
             if change.resource == "pods":
                 capacity_rules.note_lost_sibling(state, step)
+                capacity_rules.note_lost_placeholder(state, step)
                 cutover_rules.note_lost_endpoint(state, step)
             if change.resource == "pods" and objects.name(before) not in announced:
                 violations += stop_rules.check_preemption(state, step)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks.chaos.findings import known_limit
 from drover.model.common import marks
 from tests.support.planted.history import FakeHistory, annotated, expected_violations, operation_mark, owned_by
 from tests.support.planted.scenarios import (
@@ -127,3 +128,13 @@ def test_another_operation_may_hold_a_node_whose_chosen_pods_are_moving(history)
     claim_chosen(history, "db-0")
     history.drover_edits("source", CORDONED, annotated({marks.HOLDS: [operation_mark("pause")]}))
     assert history.broken() == []
+
+
+@pytest.mark.parametrize(("ago", "raced"), [(1, True), (3, False)])
+def test_a_stop_after_another_tool_took_the_placeholder_is_a_violation_which_says_if_it_was_a_race(history, ago, raced):
+    history.claim()
+    history.remove("room")
+    history.now += ago
+    history.evict("db-0")
+    [violation] = history.violations()
+    assert (violation.invariant, bool(known_limit(violation, []))) == ("I1", raced)
