@@ -89,10 +89,10 @@ class ReleaseChooser:
         by_group = {name: self._why_group_waits(group) or waits for name, group in self._scope.groups.items()}
         surge_nodes = {node.record.surge.node.name for node in fleet.nodes if node.record.surge}
         for candidate in free:
-            why = "It is a surge node." if candidate.node.name in surge_nodes else by_group[candidate.group.name]
+            why = "Surge nodes stay." if candidate.node.name in surge_nodes else by_group[candidate.group.name]
             why = why or underused.why_node_is_wanted(fleet, candidate.node, shapes)
             if not why and now < candidate.state.since + delay:
-                why = f"It has been so for less than {format_duration(delay)}."
+                why = f"The `idleAfter` of {format_duration(delay)} has not passed yet."
             candidate.keep(why)
             if not why:
                 yield candidate
@@ -107,7 +107,7 @@ class ReleaseChooser:
 
     def _why_group_waits(self, group: Group) -> str:
         if self._above_minimum(group) <= 0:
-            return f"The group needs it for its `minNodes` of {group.spec.min_nodes}."
+            return f"The group would fall below its `minNodes` of {group.spec.min_nodes}."
         return self._limits.why_not_now(group)
 
     def _above_minimum(self, group: Group) -> int:
@@ -121,7 +121,7 @@ class ReleaseChooser:
         plan = plan_defrag(self._fleet, replace(self._inputs, groups=[group.name], candidates=names, at_most=at_most))
         if not (nodes := plan.freed_nodes):
             for candidate in candidates:
-                candidate.keep("Its pods do not all fit on the other nodes that are in use.")
+                candidate.keep("The pods do not all fit on the other nodes that are in use.")
             return None
         summary = f"Moving {pluralise(len(plan.moves), 'pod')} to release {join_some(nodes)}"
         return ConsolidationStep(self._scope.owner, group, summary, nodes=nodes, closed=list(self._inputs.closed))

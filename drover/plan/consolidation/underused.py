@@ -37,9 +37,9 @@ def why_node_is_kept(fleet: Fleet, node: Node, pods: Collection[Pod], recently_m
     if blocker := why_not_scale_down(fleet, node, PlanInputs(node=node.name)):
         return blocker.cause
     if veto := scale_down_veto(node):
-        return f"It has the annotation {veto}."
+        return f"The annotation {veto} forbids a release."
     if node.record.fences:
-        return "Its capacity is reserved for a pod that is moving."
+        return "Capacity is reserved there for a pod that is moving."
     if essential := next((pod for pod in pods if runs_drover(pod, "")), None):
         return f"{essential.key} runs Drover or its Temporal."
     if moved := next((pod for pod in pods if pod.uid in recently_moved), None):

@@ -23,7 +23,7 @@ class ConsolidationView(BaseModel):
         yield from self.paused
         by_reason = defaultdict[str, list[str]](list)
         for name, node in self.underused.items():
-            by_reason[node.why or "Its release is about to start."].append(name)
+            by_reason[node.why or "The release is about to start."].append(name)
         for why, names in list(by_reason.items())[:_MAX_UNDERUSED_SHOWN]:
             yield f"{join_some(names, 3)} {'is' if len(names) == 1 else 'are'} underused. {why}"
         if (more := sum(map(len, list(by_reason.values())[_MAX_UNDERUSED_SHOWN:]))) > 0:

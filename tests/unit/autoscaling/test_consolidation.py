@@ -81,7 +81,7 @@ class Cluster:
 def test_a_node_is_released_once_it_has_been_underused_for_ten_minutes_without_a_break():
     cluster = Cluster()
     assert (cluster.look(0), cluster.look(599)) == (None, None)
-    assert "a is underused. It has been so for less than 10m." in cluster.shown()
+    assert "a is underused. The `idleAfter` of 10m has not passed yet." in cluster.shown()
     request = cluster.look(600).request
     assert (request.empty, request.automatic, request.allow, request.urgent) == (["a"], True, [], False)
     cluster.fleet.pods.put(fakes.pod("brief", "a", 3))
@@ -109,7 +109,7 @@ IDLE = member(G, "idle", record=NodeRecord(idle_since=at(-5)))
     ("more", "terms", "why"),
     [
         ([], {"node_a": {"record": NodeRecord(protected=True)}}, "a is protected"),
-        ([], {"node_a": {"keep_marks": [*marks.SCALE_DOWN_VETOES][:1]}}, "It has the annotation"),
+        ([], {"node_a": {"keep_marks": [*marks.SCALE_DOWN_VETOES][:1]}}, "forbids a release"),
         ([], {"minNodes": 2}, "`minNodes` of 2"),
         ([IDLE], {"minNodes": 2}, "`minNodes` of 2"),
         ([], {"budget": {"windows": [{"start": "22:00", "end": "23:00"}]}}, "window is closed"),
