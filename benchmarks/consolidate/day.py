@@ -143,9 +143,9 @@ class Day:
         fleet, target = self._fleet, DefragTarget(operation=_DECISION, groups=[step.group.name])
         defrag = DefragInput(target=target, request=step.request)
         while not self._stopping:
-            plan = plan_defrag(fleet, planner_inputs(fleet, defrag, PlanInputs(node="", now=self._cluster.now)))
-            defrag.progress = progress = with_plan(defrag.progress, plan)
             slots = {step.group.name: BudgetRules().slot_limit(len(list(fleet.nodes)))}
+            plan = plan_defrag(fleet, planner_inputs(fleet, defrag, PlanInputs(node="", now=self._cluster.now), slots))
+            defrag.progress = progress = with_plan(defrag.progress, plan)
             chosen = choose_step(fleet, defrag, slots, self._fenced)
             self._fenced = chosen.fences or self._fenced
             if chosen.drains:
