@@ -10,15 +10,14 @@ from activities.common.dependencies import Activities, limit_retries, now
 from activities.drain.rollback import clean_up_if_closed, roll_back_operation
 from activities.nodes.pause import node_result
 from drover.kube.kinds import NODES
-from drover.model.assist.payloads import Ask, AssistEnd, AssistRequest, RecordEvictionsInput
+from drover.model.assist.payloads import AssistEnd, RecordEvictionsInput
 from drover.model.cluster.objects import Node
-from drover.model.common.errors import Code, DroverError, did_you_mean
+from drover.model.common.errors import Code, DroverError
 from drover.model.common.payloads import NodeInput
 from drover.model.drain.payloads import EndDrainInput
 from drover.model.nodes.record import NodeRecord, Operation
 from drover.plan.assist import asked_pods
 from drover.plan.assist.deadlines import has_near_deadline
-from drover.plan.assist.eligibility import cordon_of, why_node_passes, why_pod_passes
 
 _POLL_SECONDS = 1
 
@@ -30,14 +29,13 @@ class AssistActivities(Activities):
         deps, target, request = self._deps, record_input.target, record_input.request
         with limit_retries(after=request.limit):
             node = await deps.nodes.read(target.node)
-            if not request.dry_run:
-                await deps.halt.require_not_halted()
-                await self._require_no_other_assist(node, target.operation)
-                node = await note_interruption(deps, node)
-            if not request.asks or not all(deps.fleet.pods.get(ask.uid) for ask in request.asks):
+            await deps.halt.require_not_halted()
+            await self._require_no_other_assist(node, target.operation)
+            node = await note_interruption(deps, node)
+            if not all(deps.fleet.pods.get(ask.uid) for ask in request.asks):
                 await deps.cache.refresh_pods_on(node.name)
-            asks, is_stuck = request.asks or self._asks_of_person(node, request), await self._has_queued_drain(node)
-            asks = [] if has_near_deadline(node, time.time()) else asks
+            is_stuck = await self._has_queued_drain(node)
+            asks = [] if has_near_deadline(node, time.time()) else request.asks
 
             def add(current: Node, record: NodeRecord) -> None:
                 moment, limit = time.time(), request.limit.total_seconds()
@@ -46,8 +44,8 @@ class AssistActivities(Activities):
                     asked_pods.let_pass(record, [ask.uid for ask in asks], moment)
                     asked_pods.end_assist(deps.fleet, current, record, moment, gives_up=False)
 
-            _, record = await deps.nodes.edit_or_preview(target.node, add, dry_run=request.dry_run)
-        return [entry.uid for entry in record.evictions if entry.is_moving]
+            node = await deps.nodes.edit(target.node, add)
+        return [entry.uid for entry in node.record.evictions if entry.is_moving]
 
     @activity.defn(name="renew_assist")
     async def renew_assist(self, node_input: NodeInput) -> None:
@@ -101,19 +99,3 @@ class AssistActivities(Activities):
             return False
         budgets = await self._deps.node_budgets.all()
         return any(ticket.node == node.name for budget in budgets.values() for ticket in budget.queue)
-
-    def _asks_of_person(self, node: Node, request: AssistRequest) -> list[Ask]:
-        fleet, moment = self._deps.fleet, time.time()
-        if not (request.pods or cordon_of(node)):
-            way_out = f"Name the `pods` to move, or run `drover drain {node.name}`."
-            raise DroverError(Code.BAD_INPUT, f"{node.name} is not cordoned, so no other tool is draining it.", way_out)
-        if reason := why_node_passes(fleet, node, moment):
-            cause = f"Evictions from {node.name} pass without help, for the reason `{reason}`."
-            raise DroverError(Code.BAD_INPUT, cause, f"`drover drain {node.name} --dry-run` shows what Drover can do.")
-        here = {pod.key: pod for pod in fleet.active_pods_on(node.name)}
-        if unknown := [key for key in request.pods if key not in here]:
-            way_out = did_you_mean(unknown[0], here) or f"`drover nodes {node.name}` lists its pods."
-            raise DroverError(Code.BAD_INPUT, f"{node.name} has no pod {unknown[0]}.", way_out)
-        pods = (here[key] for key in request.pods or here)
-        movable = (pod for pod in pods if not why_pod_passes(fleet, node, pod, self._deps.settings.namespace))
-        return [Ask(uid=pod.uid, first_at=moment, last_at=moment) for pod in movable]

@@ -150,7 +150,6 @@ async def assists(fleet, take):
     assisting = assist_of(fleet)
     let_go = await hold_new_pods(fleet)
     await fleet.cordon("gpu-0")
-    await run_on_node(fleet, "AssistDrain", dry_run=True)
 
     async def begin_moving():
         evicting = asyncio.create_task(KURED.evict(fleet.kube, await fleet.pod("llm")))

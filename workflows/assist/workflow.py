@@ -12,12 +12,12 @@ from activities.drain.move_pods import MovePodsActivities
 from drover.model.assist.payloads import AssistRequest, RecordEvictionsInput
 from drover.model.common.errors import Code, DroverError
 from drover.model.common.payloads import NodeInput, NodeTarget, OperationContext
-from drover.model.common.temporal_names import ASSIST_DRAIN, EVICTIONS_SIGNAL
+from drover.model.common.temporal_names import ASSIST_DRAIN, DRAIN_NODE, EVICTIONS_SIGNAL
 from drover.model.drain.payloads import DrainMode, EndDrainInput
 from drover.model.drain.requests import DrainRequest
 from drover.model.drain.results import DrainResult
 from drover.plan.drain.summary import summarise_drain
-from workflows.common.calls import cancel_and_wait, raise_if_cancelled, run_abandonable, run_activity, run_shielded
+from workflows.common.calls import cancel_and_wait, raise_if_cancelled, run_abandonable, run_shielded
 from workflows.common.runbook import Answer, Runbook
 from workflows.drain.drainer import NodeDrainer
 
@@ -37,30 +37,22 @@ class AssistDrain(Runbook):
     @workflow.signal(name=EVICTIONS_SIGNAL)
     def evictions(self, *arguments: Any) -> None:
         try:
-            self._requests.append(AssistRequest.parse(*arguments))
+            self._requests.append(_parse_request(*arguments))
         except DroverError as error:
             self.report_refusal(error)
 
     @workflow.run
     async def run(self, *arguments: Any) -> DrainResult:
         with self.report_failures():
-            request = AssistRequest.parse(*arguments)
+            request = _parse_request(*arguments)
             target = await self.find_node(request, "Assist the drain of")
             if request not in self._requests:  # a server sends its request both as the input and as a signal
                 self._requests.insert(0, request)
-            return await self.preview_or_run(
-                request, target, lambda: self._preview(request, target), lambda: self._assist(request, target)
-            )
+            return self.conclude(request, target, await self._assist(request, target))
 
     async def run_when_not_halted(self, target: OperationContext, act: Callable[[], Awaitable[Answer]]) -> Answer:
         """Do not wait for the end of a halt, because the evictions do not."""
         return await act()
-
-    async def _preview(self, request: AssistRequest, target: NodeTarget) -> DrainResult:
-        record_input = RecordEvictionsInput(target=target, request=request.model_copy(update={"dry_run": True}))
-        uids = await run_activity(AssistActivities.record_evictions, record_input, "Find the pods")
-        plan = await self._drainer(request, target, uids).preview()
-        return DrainResult.preview(plan, "" if plan.drains else f"Drover would move no pod off {request.node}.")
 
     async def _assist(self, request: AssistRequest, target: NodeTarget) -> DrainResult:
         result = DrainResult(node=request.node, message=f"Drover had no pod to move off {request.node}.")
@@ -70,7 +62,7 @@ class AssistDrain(Runbook):
             while self._requests or self._has_pods:  # Nothing is awaited after this check, so no signal is lost.
                 await workflow.wait_condition(lambda: self._has_pods or not self._requests)
                 if self._has_pods:
-                    result = await self._move_or_undo(self._drainer(request, target, []), result)
+                    result = await self._move_or_undo(self._drainer(request, target), result)
         except asyncio.CancelledError:
             await cancel_and_wait(*tasks)
             if self._has_pods:
@@ -86,8 +78,8 @@ class AssistDrain(Runbook):
             await workflow.wait_condition(lambda: bool(self._requests))
             record_input = RecordEvictionsInput(target=target, request=(request := self._requests[0]))
             try:
-                if request.dry_run or request.node != target.node.name:
-                    raise DroverError(Code.BAD_INPUT, f"The signal must name {target.node.name}, and be no dry run.")
+                if request.node != target.node.name:
+                    raise DroverError(Code.BAD_INPUT, f"The signal must name {target.node.name}.")
                 if await run_shielded(AssistActivities.record_evictions, record_input, "Record the evictions"):
                     self._has_pods = True
             except DroverError as error:
@@ -120,8 +112,18 @@ class AssistDrain(Runbook):
         result.message = f"Assisted the drain of {result.node}: {summarise_drain(result.moved, result.cutovers)}."
         return result
 
-    def _drainer(self, request: AssistRequest, target: NodeTarget, uids: list[str]) -> NodeDrainer:
+    def _drainer(self, request: AssistRequest, target: NodeTarget) -> NodeDrainer:
         # The other tool has already decided on the disruption, so it waits for no maintenance window.
         timeout = request.limit + _PAST_THE_LIMIT
         drain = DrainRequest.model_construct(node=request.node, timeout=timeout, urgent=True, surge=False)
-        return NodeDrainer(self, target, drain, DrainMode.ASSIST, only=uids)
+        return NodeDrainer(self, target, drain, DrainMode.ASSIST, only=[])
+
+
+def _parse_request(*arguments: Any) -> AssistRequest:
+    """Refuse a person's request. Only a disruption that another tool has decided on may skip the node budget."""
+    request = AssistRequest.parse(*arguments)
+    if not request.asks or request.dry_run or request.require_approval:
+        cause = f"Only `drover serve` starts {ASSIST_DRAIN}, when another tool evicts a pod."
+        way_out = f"Run `drover drain {request.node}`, or start {DRAIN_NODE}, which also has a dry run and approval."
+        raise DroverError(Code.BAD_INPUT, cause, way_out)
+    return request

@@ -9,10 +9,8 @@ from drover.model.common.durations import Duration
 from drover.model.common.payloads import NodeInput
 from drover.model.common.requests import NodeRequest, NotAnOption
 from drover.model.common.results import NodeResult
-from drover.model.common.validation import must_match
 from drover.model.settings.assist import AssistSettings
 
-PodKey = Annotated[str, must_match(r"[a-z0-9][-a-z0-9]{0,62}/[a-z0-9][-a-z0-9.]{0,252}", "a pod, as NAMESPACE/NAME")]
 _Moment = Annotated[float, Field(ge=0, lt=1e11)]  # in seconds since the epoch
 
 
@@ -33,15 +31,14 @@ class Ask(BaseModel, extra="forbid"):
 class AssistRequest(NodeRequest):
     """The workflow's input, and also that of its signal `evictions`."""
 
-    example: ClassVar[str] = '{"node": "gpu-3"} or {"node": "gpu-3", "pods": ["default/llm-0"]}'
+    example: ClassVar[str] = '{"node": "gpu-3"}'
 
-    pods: Annotated[list[PodKey], Field(max_length=MAX_ASKED_PODS)] = []  # by default, all those of a cordoned node
     limit: Duration = AssistSettings().limit
-    asks: NotAnOption[Annotated[list[Ask], Field(max_length=MAX_ASKED_PODS)]] = []  # a server's, in place of `pods`
+    asks: NotAnOption[Annotated[list[Ask], Field(max_length=MAX_ASKED_PODS)]] = []
 
     @property
     def is_unattended(self) -> bool:
-        return bool(self.asks)
+        return True
 
 
 class RecordEvictionsInput(NodeInput):

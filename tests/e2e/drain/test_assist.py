@@ -24,7 +24,6 @@ from tests.support.operations import (
     assist_of,
     hold_new_pods,
     model_server,
-    start,
     start_drain,
 )
 
@@ -241,16 +240,3 @@ async def test_draining_several_nodes_of_a_job_in_turn_restarts_it_once(fleet):
     assert await nodes_of(fleet) == ["gpu-2", "gpu-3", "gpu-4", "gpu-5"]
     assert len(ever_bound(fleet)) == 8
     await assert_job_unaffected(fleet, job)
-
-
-async def test_a_start_from_temporal_plans_or_refuses_clearly(fleet):
-    await fleet.apply(*model_server(), workloads.pod("bare"), on=SOURCE)
-
-    assert "not cordoned" in (await (await start(fleet, "AssistDrain")).failure("BadInput"))["cause"]
-    unknown = await start(fleet, "AssistDrain", pods=["default/absent"])
-    assert "has no pod default/absent" in (await unknown.failure("BadInput"))["cause"]
-    await fleet.cordon(SOURCE)
-    plan = (await (await start(fleet, "AssistDrain", dry_run=True)).result())["plan"]
-
-    assert [move["method"] for move in plan["pods"]] == ["stays", "label"]
-    assert fleet.writes() == []

@@ -244,6 +244,15 @@ def test_a_controller_gets_one_move_at_a_time_for_each_open_node_and_workload(is
     assert (cluster.reason("far-0", user=CONTROLLER), cluster.reason("db-0", user="alice")) == ("starting",) * 2
 
 
+@pytest.mark.parametrize("cordon", [{"cordoned": True}, *map(taint, sorted(marks.DRAINER_TAINTS))])
+def test_a_drain_is_never_queued_so_a_new_server_keeps_to_its_limit(cluster, cordon):
+    cluster.change_node(**{"cordoned": False} | cordon)
+    cluster.begin(user=CONTROLLER)
+    assert cluster.reason("db-0", user=CONTROLLER) == "starting"
+    cluster.first_seen.clear()
+    assert cluster.reason("db-0", after=LIMIT, user=CONTROLLER) == "limit"
+
+
 def test_the_time_in_the_queue_counts_towards_the_limit(cluster):
     cluster.change_node(cordoned=False)
     state = {"queued_at": {("db-0", ""): NOW}}

@@ -96,7 +96,7 @@ async def test_a_cancel_lets_the_evictions_pass(runbooks, activity):
     assert steps(runbooks)[-1] == "undo_drain"
 
 
-@pytest.mark.parametrize("signal", [{"node": "gpu-2"}, NODE | {"dry_run": True}, {"nod": "gpu-1"}])
+@pytest.mark.parametrize("signal", [LATER | {"node": "gpu-2"}, LATER | {"dry_run": True}, NODE, {"nod": "gpu-1"}])
 async def test_a_bad_signal_is_reported_and_does_not_stop_the_move(runbooks, signal):
     moving = runbooks.pause("move_pods")
     assisting = await runbooks.start("AssistDrain", ASKED)
@@ -109,15 +109,14 @@ async def test_a_bad_signal_is_reported_and_does_not_stop_the_move(runbooks, sig
     assert len((await assisting.result())["moved"]) == len(runbooks.inputs("record_evictions")) == 1
 
 
-async def test_a_dry_run_plans_for_the_pods_that_would_be_recorded(runbooks):
-    assert (await runbooks.result("AssistDrain", NODE | {"dry_run": True}))["plan"]
+@pytest.mark.parametrize("given", [NODE, "gpu-1", ASKED | {"dry_run": True}, ASKED | {"require_approval": True}])
+async def test_a_person_is_sent_to_a_drain_which_takes_the_budget_and_the_windows(runbooks, given):
+    error = await runbooks.failure("AssistDrain", given)
 
-    assert runbooks.names() == ["find_node", "record_evictions", "preview_drain"]
-    assert runbooks.input("record_evictions").request.dry_run
-    assert runbooks.input("preview_drain").only == ["uid-web-1"]
+    assert (error["code"], "`drover drain gpu-1`" in error["way_out"], runbooks.names()) == ("BadInput", True, [])
 
 
-@pytest.mark.parametrize(("field", "value"), [("pods", ["web-1"]), ("limit", "soon"), ("allow", "bare-pods")])
+@pytest.mark.parametrize(("field", "value"), [("asks", ["web-1"]), ("limit", "soon"), ("allow", "bare-pods")])
 async def test_bad_input_is_refused_by_name(runbooks, field, value):
     error = await runbooks.failure("AssistDrain", NODE | {field: value})
 
