@@ -30,6 +30,8 @@ def show_defrag_result(result: DefragResult, console: Console) -> None:
     if placed and moves:
         pods = [(one.pod, str(one.gpus), one.node) for one in placed[:_ROWS_SHOWN]]
         show_table(("PENDING POD", "GPUS", "GOES TO" if plan else "NOW ON"), pods, console)
+        if len(placed) > _ROWS_SHOWN:
+            print_line(f"Only the first {_ROWS_SHOWN} Pending pods are shown.", "dim", console)
 
 
 def draw(node: NodePacking, pods: list[PackedPod]) -> str:

@@ -27,6 +27,7 @@ from workflows.common.runbook import Runbook, current_operation, require_revisio
 from workflows.scaling.scale_to_zero import gather_failures
 
 _MAX_LINES = 20
+_MAX_WARNINGS = 100  # The first plan's causes may already fill 20.
 # Other pods or nodes would fare no better after one of these.
 _FINAL = (Code.CANCELLED, Code.TERMINATED, Code.FORBIDDEN, Code.FORBIDDEN_BY_SETTINGS, Code.OUT_OF_SERVICE_LIMIT)
 
@@ -141,7 +142,7 @@ class DefragGroup(Runbook):
         down = (
             f"{outage.workload} was down for {outage.seconds:.1f} s." for outage in result.outages if outage.seconds
         )
-        progress.warnings = list(dict.fromkeys([*progress.warnings, *result.warnings, *down]))[:_MAX_LINES]
+        progress.warnings = list(dict.fromkeys([*progress.warnings, *down, *result.warnings]))[:_MAX_WARNINGS]
 
     async def _release(self, release: NodeRelease, step: NextStep) -> None:
         name = release.node.name

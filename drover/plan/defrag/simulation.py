@@ -100,7 +100,9 @@ class MoveSimulator(SchedulingSimulator):
             domains = [self._domains_of(pod, constraint) for constraint in pod.needs.spread]
             census = Census.of(self._fleet, pod, domains, list(self._placed_pods(related, self._changed)))
         self._censuses[key] = census, len(self._added), len(self._removed)
-        self._effort.spent += _READING_A_POD * read + sum(map(len, (*census.counts, *census.domains))) // 10
+        self._effort.spent += (
+            _READING_A_POD * read + (sum(map(len, census.counts)) + sum(map(len, census.domains))) // 10
+        )
         staying = [(without_hash(pod), node) for _, node in self._as_placed(pod)] if surge else []
         return [("other pods", rule) for rule in census.after(staying, self._as_placed(pod)).rules()]
 

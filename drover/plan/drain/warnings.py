@@ -39,7 +39,7 @@ def move_warnings(fleet: Fleet, sim: SchedulingSimulator, inputs: PlanInputs, po
         yield f"loses {pod.owner_kind.stop_loses}"
     if workload := fleet.workload_of(pod):
         yield from _owner_warnings(fleet, pod, workload, move)
-        yield from _capacity_warnings(fleet, sim, pod, move)
+        yield from _capacity_warnings(fleet, sim, inputs, pod, move)
     else:
         yield "has no controller, so nothing will replace it"
 
@@ -79,14 +79,16 @@ def _owner_warnings(fleet: Fleet, pod: Pod, workload: Workload, move: Move) -> I
         yield f"belongs to a {workload.kind}, which Drover does not know: it is trusted to create a replacement"
 
 
-def _capacity_warnings(fleet: Fleet, simulator: SchedulingSimulator, pod: Pod, move: Move) -> Iterator[str]:
+def _capacity_warnings(
+    fleet: Fleet, simulator: SchedulingSimulator, inputs: PlanInputs, pod: Pod, move: Move
+) -> Iterator[str]:
     if move.migrates:
         yield from device_warnings(fleet, pod, by_placeholder=move.method is Method.PLACEHOLDER)
     if move.migrates and pod.needs.scheduler != "default-scheduler":
         yield f"is placed by {pod.needs.scheduler}, whose rules the forecast does not know, so it may not fit"
     waiting = competing_pods(fleet, simulator, pod, move.destination) if move.destination else []
     if move.method is Method.LABEL:
-        if waiting:
+        if waiting and inputs.only is None:  # The warnings about chosen pods are read only after they have moved.
             yield f"could lose its capacity to waiting pod {waiting[0].key}; it then stays where it is"
         return
     if move.migrates and (unfenced := [rival for rival in waiting if tolerates_drain(rival)]):

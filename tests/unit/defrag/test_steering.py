@@ -168,6 +168,14 @@ def test_other_operations_respect_a_fence_but_do_not_wait_for_it():
     assert fleet.fenced_nodes == [kept]
 
 
+def test_a_pod_that_has_moved_gets_no_warning_that_it_may_stay():
+    objects = [node("other"), *workload_with_pods("Deployment", "app"), pod("rival", "", unschedulable="no room")]
+
+    plans = [drain_plan(*objects), drain_plan(*objects, only=["app-0"])]
+
+    assert ["ns/rival" in str(plan.warnings) for plan in plans] == [True, False]
+
+
 def test_a_replacement_rests_for_an_hour_even_if_its_operation_never_ended():
     *owners, old = workload_with_pods("Deployment", "app")
     *others, stranger = workload_with_pods("Deployment", "other", created=NOW + 5)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from drover.model.defrag.plan import MAX_UNMET
 from tests.support.runbooks.defrag import DEFRAG, ended, step
 from tests.support.runbooks.harness import from_now, refusal
 from tests.support.runbooks.nodes import HALTED, admitted, for_node, move, node_ref
@@ -44,6 +45,19 @@ async def test_with_permission_that_pod_restarts(runbooks):
     runbooks.answer("admit_drain", RESTARTS)
 
     assert (await runbooks.result("DefragGroup", {"allow": "downtime"}))["moves_made"] == 1
+
+
+async def test_an_outage_is_reported_however_many_pods_the_plan_could_not_help(runbooks):
+    def with_causes(defrag):
+        defrag.progress.warnings = [f"No room for pod {number}." for number in range(MAX_UNMET)]
+        return step("gpu-1")(defrag)
+
+    runbooks.answer("prepare_defrag_step", with_causes)
+    runbooks.answer("move_pods", {"moved": [move()], "outages": [{"workload": "StatefulSet db", "seconds": 4}]})
+
+    await runbooks.result("DefragGroup", {"allow": "downtime"})
+
+    assert "StatefulSet db was down for 4.0 s." in runbooks.input("end_defrag").progress.warnings
 
 
 async def test_one_failed_node_does_not_stop_the_others(runbooks):
