@@ -18,13 +18,13 @@ from drover.model.common.errors import DroverError
 from drover.model.common.notifications import Message, NotificationTopic
 from drover.model.common.text import fingerprint, join_some
 from drover.model.drain.payloads import MoveRoundInput, MoveRoundResult
-from drover.model.drain.plan import Blocker
+from drover.model.drain.plan import Blocker, Move
 from drover.model.jobs.moves import JobMovePhase
 from drover.model.nodes.record import HoldKind, NodeRecord
 from drover.plan.cutover.plan import max_deadline_extension
 from drover.plan.cutover.reconcile import plan_return_to_traffic
 from drover.plan.drain import summary, timeouts
-from drover.plan.drain.actions import NextActions, ObserveCutover, Stop, Wait, is_disruptive
+from drover.plan.drain.actions import Action, NextActions, ObserveCutover, Stop, Wait, is_disruptive
 from drover.plan.drain.context import DrainProgress, RunningDrain
 from drover.plan.drain.downtime import outages_from_gauges, update_outage_gauges
 from drover.plan.drain.handover import plan_handovers
@@ -69,6 +69,14 @@ class MoveRound:
         self._result = MoveRoundResult(**round.progress_fields() | {"waiting_for": [], "done": 0})
 
     async def run(self) -> MoveRoundResult:
+        try:
+            return await self._run()
+        except DroverError as error:
+            if self._input.only is not None:
+                error.details["stopped"] = self._result.stopped
+            raise
+
+    async def _run(self) -> MoveRoundResult:
         deps, round, result = self._deps, self._round, self._result
         namespaces = {deps.settings.namespace, *(move.namespace for move in round.moves)}
         topics = [node_topic(self._drain.node), *map(namespace_topic, namespaces)]
@@ -123,6 +131,18 @@ class MoveRound:
         outages = [*outages_from_gauges(result.gauges), *(claim.outages if claim else ())]
         result.outages, result.gauges = sorted(outages, key=lambda outage: outage.workload), {}
         result.moved = summary.with_actual_destinations(self._deps.fleet, self._drain.moves, self._drain.jobs)
+        if self._input.only is not None:
+            self._leave_out_pods_stopped_by_others(result.moved)
+
+    def _leave_out_pods_stopped_by_others(self, moves: list[Move]) -> None:
+        result, who = self._result, "the other tool evicted" if self._input.is_assist else "something else stopped"
+        lost = [move for move in moves if move.will_stop and move.uid not in result.stopped]
+        result.moved = [move for move in moves if move not in lost]
+        unmoved = {move.workload or move.pod for move in lost} - {move.workload for move in result.moved}
+        result.outages = [outage for outage in result.outages if outage.workload not in unmoved]
+        for move in lost:
+            result.cutovers.pop(move.uid, None)
+            result.notes.append(f"{move.pod} was not moved gracefully: {who} it first, or it ended by itself")
 
     async def _require_claimed_node(self) -> Node:
         deps = self._deps
@@ -175,10 +195,24 @@ class MoveRound:
                 actions = plan_return_to_traffic(deps.fleet, cutover_operations(deps.fleet, self._operation))
             if halt and not actions and not self._has_handover_pending():
                 raise halt.error()
+        await self._record_stops(actions)
         self._executor.evictor.overriding_pdbs = self._result.overtime_until is not None
         for _, error in await self._executor.execute(actions):
             raise error
         self._result.notes += [note for note in progress.warnings if note not in self._result.notes]
+
+    async def _record_stops(self, actions: list[Action]) -> None:
+        """Name the chosen pods in the claim before they stop, so that the next worker can tell who stopped them."""
+        stops = (action for action in actions if isinstance(action, Stop) and not action.only_prepares)
+        uids = {pod.uid for stop in stops if not stop.commit for pod in stop.pods}  # A job's record names its ranks.
+
+        def add(node: Node, record: NodeRecord) -> None:
+            require_may_continue(node, self._input)
+            if record.claim:
+                record.claim.stopping = sorted({*record.claim.stopping, *uids})
+
+        if uids and self._input.only is not None:
+            await self._deps.nodes.edit(self._target.node, add)
 
     async def _is_being_taken_over(self, node: Node) -> bool:
         """Tell whether a cloud notice's drain is about to take the claim. A write sent now could land after that."""
@@ -200,6 +234,9 @@ class MoveRound:
         fleet, result = self._deps.fleet, self._result
         result.gauges = update_outage_gauges(fleet, self._drain.moves, result.gauges, time.time())
         result.cutovers = summary.update_cutover_results(fleet, self._operation, self._drain.node, result.cutovers)
+        record = node.record if (node := fleet.nodes.get(self._drain.node)) else None
+        if record and record.claim and record.claimed_by(self._operation) and self._input.only is not None:
+            result.stopped = summary.update_stopped_pods(fleet, record.claim, self._drain.moves, result.stopped)
 
     async def _report_pods_at_risk(self, node: Node, blockers: list[Blocker]) -> None:
         if not (new := [blocker for blocker in blockers if blocker.pod not in self._reported_at_risk]):

@@ -143,6 +143,7 @@ class RoundProgress(BaseModel):
     overtime_until: datetime | None = None  # the end of the extra time that `budget-override` gives
     gauges: dict[str, OutageGauge] = {}
     cutovers: dict[str, CutoverResult] = {}  # by pod UID
+    stopped: list[str] = []  # in a drain of chosen pods, the UIDs of those that Drover itself has stopped
     cutover_seconds: float = 0  # how far cutovers have postponed the deadline
     cutover_seen_at: float = 0  # the time up to which `cutover_seconds` has been counted
 

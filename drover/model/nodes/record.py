@@ -113,6 +113,7 @@ class Claim(StoredModel):
     notice: bool = False  # the drain works to the deadline of a cloud's notice, and needs no slot
     stricken: list[str] = []  # The pods on failed GPUs. The name is stored.
     only: list[str] | None = None  # the UIDs of the pods that are being moved, if the others stay
+    stopping: list[str] = []  # those of `only` that the drain is about to stop or has stopped
     outages: list[Outage] = []  # of the jobs that have been moved off the node, by whichever drain
     intent: "Intent | None" = None  # a copy of the Node's, so that a call is not sent again if that is removed
 

@@ -8,7 +8,8 @@ from drover.model.common.text import join_some, pluralise
 from drover.model.cutover.results import CutoverOutcome, CutoverResult, describe_cut_requests
 from drover.model.drain.plan import Headcount, Move
 from drover.model.jobs.job import Job
-from drover.model.nodes.record import Operation
+from drover.model.nodes.record import Claim, Operation
+from drover.plan.drain.handover import is_pod_stopped
 from drover.plan.drain.replica_counts import ReplicaCount
 from drover.plan.jobs.discovery import pods_of_job, ranks_of
 
@@ -35,6 +36,16 @@ def with_actual_destinations(fleet: Fleet, moves: Sequence[Move], jobs: Sequence
         outcome = {"destination": nodes[0] if nodes and not pending else None, "replacement_pending": pending}
         moved.append(move.model_copy(update={**outcome, "headcount": None, "spare": []}))
     return moved
+
+
+def update_stopped_pods(fleet: Fleet, claim: Claim, moves: Sequence[Move], seen: Sequence[str]) -> list[str]:
+    """Return the UIDs of the pods that Drover has stopped. Any other pod that has gone was stopped by someone else."""
+    ranks = (rank.uid for record in fleet.job_records if record.move for rank in record.move.ranks)
+    own = {*seen, *claim.stopping, *ranks}
+    # A job's record is deleted when its move ends, which may be before this drain has seen it.
+    unseen_jobs = {outage.workload for outage in claim.outages} - {move.workload for move in moves if move.uid in own}
+    chosen = (move for move in moves if move.uid in own or move.workload in unseen_jobs)
+    return sorted({*seen, *(move.uid for move in chosen if is_pod_stopped(fleet, move.uid))})
 
 
 def update_cutover_results(

@@ -10,7 +10,7 @@ from drover.model.common.errors import Code, DroverError
 from drover.model.common.text import join_some, pluralise
 from drover.model.drain.payloads import DrainInput
 from drover.model.drain.plan import Blocker, Caution, Plan
-from drover.model.nodes.record import Operation
+from drover.model.nodes.record import HoldKind, Operation
 from drover.plan.drain import blockers
 from drover.plan.drain.methods import eviction_fails_job, multi_node_job_key, runs_drover
 from drover.plan.jobs.discovery import LET_JOB_FINISH, job_of, ranks_of
@@ -19,6 +19,7 @@ from drover.plan.nodes.release_blockers import protection_blocker
 from drover.plan.scheduling.predicates import pdbs_of
 
 REPLACES_RELEASED = "replaces_released"  # a detail of the refusal `AnotherAutoscaler`
+TAKEN_OVER = "taken_over"  # a detail of the failure `Cancelled`
 
 
 def under_repair_blocker(node: Node) -> Blocker | None:
@@ -37,6 +38,10 @@ def release_recheck_blocker(node: Node, drain: DrainInput) -> Blocker | None:
 
 def require_claim(node: Node, operation: Operation) -> None:
     if not node.record.claimed_by(operation):
+        notice = node.record.hold(HoldKind.NOTICE)
+        if notice and notice.operation.workflow_id != operation.workflow_id:
+            cause = f"The drain for a cloud's notice took over this operation's claim on {node.name}, so it stopped."
+            raise DroverError(Code.CANCELLED, cause, details={TAKEN_OVER: True})
         raise DroverError(Code.CANCELLED, f"Someone took this operation's claim off {node.name}, so it stopped.")
     if not node.cordoned and node.record.claim and node.record.claim.only is None:
         raise DroverError(Code.CANCELLED, f"Someone uncordoned {node.name}, which cancels its drain.")

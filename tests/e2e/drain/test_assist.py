@@ -165,6 +165,35 @@ async def test_a_move_is_undone_when_the_tool_gives_up_but_carried_through_the_s
     assert await fleet.outages.seconds("llm") == 0
 
 
+async def test_a_pod_that_the_tool_evicts_while_no_worker_runs_is_not_reported_as_moved(fleet):
+    proxy = await fleet.proxy()
+    worker = await fleet.start_worker(proxy)
+    await fleet.apply(*model_server(), workloads.deployment("own"), on=SOURCE)
+    llm, own = await fleet.pod("llm"), await fleet.pod("own")
+    await fleet.assist_drains()
+    let_go = await hold_new_pods(fleet)
+    await fleet.cordon(SOURCE)
+    await asyncio.gather(refusal_of(fleet, llm), refusal_of(fleet, own))
+    await asyncio.gather(until_replacement(fleet), until_replacement(fleet, "own"))
+    evicted = proxy.hold(lambda request: f"{own.name}/eviction" in str(request), after=True)
+    [slow] = [pod for pod in await fleet.pods("llm") if pod.uid != llm.uid]
+    await fleet.annotate(slow, lab_marks.NEVER_READY)
+    await let_go()
+    await evicted.reached()
+
+    await worker.kill()
+    await fleet.kubectl("label", "node", SOURCE, f"{marks.ASSIST_DRAINS}=off")  # sooner than the lease runs out
+    assert (await KURED.evict(fleet.kube, llm)).finished
+    await fleet.annotate(slow, lab_marks.NEVER_READY, None)
+    await fleet.start_worker()
+
+    result = await assist_of(fleet).result()
+    assert ([move["uid"] for move in result["moved"]], result["cutovers"]) == ([own.uid], [])
+    assert [outage["workload"].endswith("own") for outage in result["outages"]] == [True]
+    for text in (result["warnings"][-1], (await fleet.node(SOURCE)).history[-1]["detail"]):
+        assert f"{llm.name} was not moved gracefully: the other tool evicted it" in text
+
+
 async def test_a_pod_whose_replacement_comes_back_to_the_node_is_left_to_its_eviction(fleet):
     preferred = {
         "weight": 100,
@@ -236,7 +265,8 @@ async def test_draining_several_nodes_of_a_job_in_turn_restarts_it_once(fleet):
 
     await fleet.kubectl("drain", "gpu-0", "gpu-1", "--ignore-daemonsets")
 
-    await assist_of(fleet).result()
+    for node in ("gpu-0", "gpu-1"):
+        assert not any("not moved" in warning for warning in (await assist_of(fleet, node).result())["warnings"])
     assert await nodes_of(fleet) == ["gpu-2", "gpu-3", "gpu-4", "gpu-5"]
     assert len(ever_bound(fleet)) == 8
     await assert_job_unaffected(fleet, job)
