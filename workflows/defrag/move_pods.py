@@ -31,14 +31,18 @@ class DefragNode(Runbook):
 
 
 async def _move(drainer: NodeDrainer, request: DefragNodeRequest) -> DrainResult:
-    async with drainer.roll_back_on_failure():
-        await drainer.admission.admit()
-        await drainer.admission.queue_for_slot()
-        _require_no_new_downtime(drainer.admission.plan, request)
-        for move in drainer.admission.plan.moves:
-            move.wave = request.waves.get(move.uid, 0)
-        await drainer.move_pods()
-        result = await drainer.finish()
+    try:
+        async with drainer.roll_back_on_failure():
+            await drainer.admission.admit()
+            await drainer.admission.queue_for_slot()
+            _require_no_new_downtime(drainer.admission.plan, request)
+            for move in drainer.admission.plan.moves:
+                move.wave = request.waves.get(move.uid, 0)
+            await drainer.move_pods()
+            result = await drainer.finish()
+    except DroverError as error:  # A round that fails names the pods that it has stopped.
+        error.details.setdefault("stopped", [move.uid for move in drainer.build_result("").moved])
+        raise
     return result.model_copy(update={"message": f"{request.node} stays in service: {drainer.summary}."})
 
 

@@ -20,6 +20,7 @@ from drover.model.drain.results import DrainResult
 from drover.model.nodes.record import NodeRef
 from drover.model.nodes.requests import ReleaseRequest
 from drover.plan.defrag.report import missed_goal_error
+from drover.plan.nodes.preconditions import TAKEN_OVER
 from workflows.common.calls import run_activity, run_child, run_shielded
 from workflows.common.continue_as_new import history_is_long, parse_run_input
 from workflows.common.rollback import best_effort, rollback_on_failure
@@ -127,6 +128,11 @@ class DefragGroup(Runbook):
         except DroverError as error:
             if error.code is Code.SUPERSEDED:  # The window has closed, and the next step waits for another.
                 progress.moves_begun -= len(planned)
+                return
+            others = planned.keys() - error.details.get("stopped", planned)
+            progress.unreported = [move for move in progress.unreported if move.uid not in others]
+            if error.details.get(TAKEN_OVER):  # The node is now cordoned, so the next plan does without it.
+                progress.warnings = [*progress.warnings, f"A cloud's notice took over {drain.node.name}."][:_MAX_LINES]
                 return
             named = {blocker.pod for blocker in blockers_of(error)} or {error.details.get("pod", "")}
             progress.stuck_pods += [uid for uid, move in planned.items() if move.pod in named] or list(planned)

@@ -4,6 +4,7 @@ import asyncio
 
 from drover.lab.manifests import nodes, workloads
 from drover.model.common import marks
+from tests.support.alerts import enable_automation, notice, send_alerts
 from tests.support.defrag import (
     add_pending,
     assert_nothing_left,
@@ -144,3 +145,19 @@ async def test_a_job_restarts_once_and_the_rank_that_need_not_move_keeps_a_node(
     assert ("gpu-0" in result["free_nodes"], len(fleet.writes("jobs"))) == (True, 2)  # a suspension and a resumption
     assert [pod.ready for pod in await fleet.pods("train")] == [True, True]
     await assert_nothing_left(fleet)
+
+
+async def test_it_plans_again_when_a_clouds_notice_takes_its_node_and_counts_only_its_own_moves(fleet):
+    await enable_automation(fleet)
+    await scatter(fleet, {"gpu-0": [1], "gpu-1": [2], "gpu-2": [-5], "gpu-3": [-8]})
+    let_start = await hold_new_pods(fleet)
+    running = await start_defrag(fleet, free=1)
+    await fleet.until_pods("gpu-0-app0", lambda pods: sum(bool(pod.node) for pod in pods) == 2)
+
+    await send_alerts(fleet, notice("gpu-0", 120))
+    await fleet.until_node("gpu-0", lambda node: node.claim and node.claim.get("notice"))
+    await let_start()
+
+    result = await running.result()
+    assert ([move["source"] for move in result["moved"]], result["free_nodes"]) == (["gpu-1"], ["gpu-1"])
+    assert any("took over" in warning for warning in result["warnings"])

@@ -68,6 +68,17 @@ async def test_one_failed_node_does_not_stop_the_others(runbooks):
     assert ["gpu-1" in line for line in runbooks.input("end_defrag").progress.setbacks] == [True]
 
 
+@pytest.mark.parametrize("stopped", [[], ["uid-web-1"]])
+async def test_a_node_that_a_clouds_notice_takes_over_is_planned_around(runbooks, stopped):
+    runbooks.answer("move_pods", refusal("Cancelled", taken_over=True, stopped=stopped))
+    runbooks.answer("prepare_defrag_step", step("gpu-1"), step("gpu-2"))
+
+    await runbooks.result("DefragGroup", {})
+
+    progress = runbooks.inputs("prepare_defrag_step")[1].progress
+    assert ([move.uid for move in progress.unreported], progress.setbacks) == (stopped, [])
+
+
 async def test_no_fence_stays_up_while_it_waits_for_a_window(runbooks):
     runbooks.answer("admit_drain", {"window_opens": from_now(days=1)})
     runbooks.answer("prepare_defrag_step", step("gpu-1"), step(window_opens=from_now()), step("gpu-1"))
