@@ -14,9 +14,9 @@ from drover.model.autoscaling.payloads import CONSOLIDATE_FIRST
 from drover.model.common.errors import DroverError
 from drover.model.common.results import Result
 from drover.model.common.temporal_names import AUTOSCALE, BUY_NODES, DEFRAG_GROUP
-from drover.model.common.text import as_summary, pluralise
+from drover.model.common.text import pluralise
 from drover.temporal.starting import TASK_TIMEOUT
-from workflows.common.calls import run_shielded
+from workflows.common.calls import run_shielded, start_and_leave
 from workflows.common.runbook import current_operation
 from workflows.common.status import StatusWorkflow
 
@@ -32,7 +32,7 @@ class Autoscale(StatusWorkflow):
             decide = AutoscaleActivities.decide_and_record
             requests = await run_shielded(decide, current_operation(), "Decide what to buy")
             for request in requests:
-                await _start_and_leave(BUY_NODES, request, request.id, request.summary)
+                await start_and_leave(BUY_NODES, request, request.id, request.summary, TASK_TIMEOUT)
             self.set_status(message := f"Started {pluralise(len(requests), 'purchase')}.")
             return Result(message=message)
 
@@ -41,16 +41,4 @@ class Autoscale(StatusWorkflow):
         with suppress(DroverError):
             decide = ConsolidationActivities.decide_consolidation
             for start in await run_shielded(decide, current_operation(), "Decide which pods to move"):
-                await _start_and_leave(DEFRAG_GROUP, start.request, start.id, start.summary)
-
-
-async def _start_and_leave(runbook: str, request: object, workflow_id: str, summary: str) -> None:
-    await workflow.start_child_workflow(
-        runbook,
-        request,
-        id=workflow_id,
-        static_summary=as_summary(summary),
-        task_timeout=TASK_TIMEOUT,
-        parent_close_policy=workflow.ParentClosePolicy.ABANDON,
-        cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
-    )
+                await start_and_leave(DEFRAG_GROUP, start.request, start.id, start.summary, TASK_TIMEOUT)

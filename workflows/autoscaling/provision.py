@@ -152,7 +152,7 @@ class BuyNodes(Runbook):
                 tried.update(unjoined)
                 scale = ScaleRequest(group=item.group, count=held.size, only=unjoined, urgent=True, idle_only=True)
                 with suppress(DroverError):
-                    await self._run_child(SCALE_GROUP, scale, f"give-back-{item.group}")
+                    await self._run_child(SCALE_GROUP, scale, f"give-back-{item.group}", cleans_up=True)
             elif nodes := [node for node in held.nodes if node not in tried]:
                 tried.update(nodes)
                 await asyncio.gather(*(self._release_node(node, unwanted) for node in nodes))
@@ -165,13 +165,13 @@ class BuyNodes(Runbook):
         if unwanted is ReleaseScope.ALL:
             release.policy, release.but_for = Policy.EVICT, self._request.job
         with suppress(DroverError):
-            await self._run_child(RELEASE_NODE, release, f"give-back-{node.name}")
+            await self._run_child(RELEASE_NODE, release, f"give-back-{node.name}", cleans_up=True)
 
-    async def _run_child(self, runbook: str, request: OperationRequest, name: str) -> None:
+    async def _run_child(self, runbook: str, request: OperationRequest, name: str, *, cleans_up: bool = False) -> None:
         self._children += 1
         request.by, request.reason = AUTOSCALER_ACTOR, as_note(self._request.why)
         key = f"{name}-{current_operation().key}-{self._children}"
-        await run_child(runbook, request, key, f"{runbook} {request.subject}")
+        await run_child(runbook, request, key, f"{runbook} {request.subject}", cleans_up=cleans_up)
 
     async def _record_failure(
         self, item: ProvisionItem, error: DroverError, unwanted: ReleaseScope | None, earlier: list[str] | None = None

@@ -25,6 +25,7 @@ _ACTIVITY_TIMEOUT = timedelta(days=35)  # activities keep their own deadlines, a
 _LOCAL_TIMEOUT = timedelta(minutes=2)
 _LOW = Priority(priority_key=4)  # Temporal's default is 3, and a lower number runs first
 _CUT_MEMO, _MAX_CUT_PODS_NAMED = "cut", 5
+_SHIELDED_STARTS = "child-starts-are-shielded"
 _RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_interval=timedelta(seconds=3))
 
 
@@ -73,16 +74,29 @@ async def run_abandonable(
     return await _execute(activity, argument, summary, workflow.ActivityCancellationType.TRY_CANCEL, heartbeat)
 
 
-async def run_child(runbook: str, request: Request, workflow_id: str, summary: str) -> object:
-    """Run another runbook and return its result. It is cancelled if this workflow closes first."""
+async def run_child(
+    runbook: str, request: Request, workflow_id: str, summary: str, *, cleans_up: bool = False
+) -> object:
+    """Run another runbook and return its result. A cancel is passed on to it, and waits for it to end.
+
+    Only a child that `cleans_up` is started after a cancel. Any child is cancelled if this workflow closes first.
+    """
+    if not cleans_up and workflow.patched(_SHIELDED_STARTS):
+        raise_if_cancelled()
     try:
-        result = await workflow.execute_child_workflow(
-            runbook,
-            request,
-            id=workflow_id,
-            static_summary=as_summary(summary),
-            parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+        earlier_cancels = _cancels()
+        child = await _finish_start(
+            workflow.start_child_workflow(
+                runbook,
+                request,
+                id=workflow_id,
+                static_summary=as_summary(summary),
+                parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+            )
         )
+        if _cancels() > earlier_cancels:
+            child.cancel()
+        result = await child
     except (ChildWorkflowError, WorkflowAlreadyStartedError) as failure:
         raise from_failure(failure) from None
     cutovers = result.get("cutovers", ()) if isinstance(result, dict) else ()
@@ -90,6 +104,28 @@ async def run_child(runbook: str, request: Request, workflow_id: str, summary: s
         pods, total = workflow.memo_value(_CUT_MEMO, ([], 0))
         workflow.upsert_memo({_CUT_MEMO: ([*pods, *cut][:_MAX_CUT_PODS_NAMED], total + len(cut))})
     return result
+
+
+async def start_and_leave(
+    runbook: str, request: object, workflow_id: str, summary: str | None = None, task_timeout: timedelta | None = None
+) -> None:
+    """Start a runbook that outlives this workflow, even if this workflow is cancelled."""
+    await _finish_start(
+        workflow.start_child_workflow(
+            runbook,
+            request,
+            id=workflow_id,
+            static_summary=summary and as_summary(summary),
+            task_timeout=task_timeout,
+            parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+            cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
+        )
+    )
+
+
+async def _finish_start(start: Awaitable[Result]) -> Result:
+    """Wait until a child has started. On a cancel the SDK would raise at once, and nothing could wait for the child."""
+    return await (despite_cancel(start) if workflow.patched(_SHIELDED_STARTS) else start)
 
 
 def warnings_from_children() -> list[str]:
@@ -111,9 +147,14 @@ async def cancel_and_wait(*tasks: asyncio.Task[Any]) -> None:
 
 
 def raise_if_cancelled() -> None:
-    task = asyncio.current_task()
-    if workflow.cancellation_reason() is not None or (task and task.cancelling()):
+    if workflow.cancellation_reason() is not None or _cancels():
         raise asyncio.CancelledError
+
+
+def _cancels() -> int:
+    """Count the cancels of the current task, including those that it caught."""
+    task = asyncio.current_task()
+    return task.cancelling() if task else 0
 
 
 async def _execute(

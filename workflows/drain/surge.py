@@ -19,7 +19,7 @@ from drover.model.nodes.record import Surge
 from drover.model.nodes.requests import ReleaseRequest
 from drover.model.scaling.payloads import ScaleUpProgress
 from drover.model.scaling.requests import ScaleRequest
-from workflows.common.calls import run_shielded
+from workflows.common.calls import run_shielded, start_and_leave
 from workflows.common.runbook import Runbook
 from workflows.scaling.resize_lock import ResizeSession
 
@@ -70,11 +70,5 @@ async def _start_release(runbook: str, request: OperationRequest, target: NodeTa
     workflow_id = f"give-back-{what}-{target.operation.key}"
     request.reason, request.by = as_note(f"It was bought for the work of {target.node.name}"), as_note(target.by)
     with suppress(WorkflowAlreadyStartedError):
-        await workflow.start_child_workflow(
-            runbook,
-            request,
-            id=workflow_id,
-            parent_close_policy=workflow.ParentClosePolicy.ABANDON,
-            cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
-        )
+        await start_and_leave(runbook, request, workflow_id)
     return workflow_id

@@ -86,7 +86,8 @@ class TryAccount(Runbook):
             with self._step(TrialStep.DELETE):  # 7. Delete
                 has_pool = self._steps[TrialStep.CREATE].state is StepState.OK
                 clean_up = TrialCleanUpRequest(group=plan.group, has_pool=has_pool, **self._child_options)
-                await despite_cancel(run_child(types.CLEAN_UP_TRIAL, clean_up, clean_up.workflow_id, "Clean up"))
+                deletion = run_child(types.CLEAN_UP_TRIAL, clean_up, clean_up.workflow_id, "Clean up", cleans_up=True)
+                await despite_cancel(deletion)
         except DroverError as error:
             raise self._trial_error(failure, error) from None
         if failure:

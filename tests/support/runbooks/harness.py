@@ -19,11 +19,11 @@ from functools import cache
 
 import pytest
 from pydantic import TypeAdapter
-from temporalio import activity
+from temporalio import activity, workflow
 from temporalio.client import WorkflowFailureError, WorkflowUpdateFailedError
 from temporalio.exceptions import ApplicationError, CancelledError
 from temporalio.service import RPCError
-from temporalio.worker import Worker
+from temporalio.worker import Interceptor, Worker, WorkflowInboundInterceptor, WorkflowOutboundInterceptor
 
 from drover.model.common.errors import Code, DroverError
 from workers.runbook_worker import ACTIVITY_CLASSES, INTERCEPTORS, WORKFLOW_RUNNER, WORKFLOWS, activities_of
@@ -71,6 +71,31 @@ class Call:
     info: activity.Info
 
 
+class _CancelAtChildStart(Interceptor):
+    """Cancels a parent during the workflow task that starts its child, so before Temporal confirms the start."""
+
+    def __init__(self, client):
+        self.child_type = None
+        self._client, self._loop = client, asyncio.get_running_loop()
+
+    def workflow_interceptor_class(self, input):
+        owner = self
+
+        class Outbound(WorkflowOutboundInterceptor):
+            async def start_child_workflow(self, input):
+                if input.workflow == owner.child_type:
+                    owner.child_type = None
+                    cancel = owner._client.get_workflow_handle(workflow.info().workflow_id).cancel()
+                    asyncio.run_coroutine_threadsafe(cancel, owner._loop).result()
+                return await self.next.start_child_workflow(input)
+
+        class Inbound(WorkflowInboundInterceptor):
+            def init(self, outbound):
+                self.next.init(Outbound(outbound))
+
+        return Inbound
+
+
 class Runbooks:
     def __init__(self, client, fakes):
         self.client = client
@@ -79,6 +104,7 @@ class Runbooks:
         self.calls = []
         self._next_answers = defaultdict(deque)
         self._started = []
+        self._canceller = _CancelAtChildStart(client)
         self._broken = asyncio.get_running_loop().create_future()
 
     @classmethod
@@ -92,7 +118,7 @@ class Runbooks:
             workflows=WORKFLOWS,
             activities=[runbooks._activity(name) for name in _activity_types()],
             workflow_runner=WORKFLOW_RUNNER,
-            interceptors=INTERCEPTORS,
+            interceptors=[*INTERCEPTORS, runbooks._canceller],
             workflow_failure_exception_types=[Exception],  # a bug in a workflow fails its test at once
             max_heartbeat_throttle_interval=_POLL,
             default_heartbeat_throttle_interval=_POLL,
@@ -112,6 +138,9 @@ class Runbooks:
     def pause(self, name, then=DEFAULT):
         self.answer(name, pause := Pause(then))
         return pause
+
+    def cancel_parent_at_start_of(self, child_type):
+        self._canceller.child_type = child_type
 
     async def start(self, workflow_type, *arguments):
         workflow_id = f"{self.task_queue}-{len(self._started)}"

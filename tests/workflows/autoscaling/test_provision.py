@@ -22,7 +22,10 @@ def failures(runbooks):
     return [update.failure.code for update in runbooks.inputs("note_purchase") if update.failure]
 
 
-async def test_the_autoscaler_starts_a_workflow_for_each_node_request_and_does_not_wait_for_it(runbooks):
+@pytest.mark.parametrize("cancelled", [False, True])
+async def test_the_autoscaler_starts_a_workflow_for_each_node_request_and_does_not_wait_for_it(runbooks, cancelled):
+    if cancelled:
+        runbooks.cancel_parent_at_start_of("BuyNodes")
     requests = [REQUEST | {"id": f"{runbooks.task_queue}-buy-{number}"} for number in range(2)]
     runbooks.answer("decide_purchases", requests)
     for _ in requests:
@@ -115,6 +118,22 @@ async def test_a_job_that_cannot_get_all_its_nodes_gives_back_those_that_it_got(
     assert {update.unwanted for update in runbooks.inputs("note_purchase")} == {"all"}
     drain = runbooks.input("admit_drain")
     assert (drain.policy, drain.idle_only, drain.but_for) == ("evict", True, "Job train")
+
+
+async def test_a_job_gives_back_its_nodes_although_a_cancel_came_just_before(runbooks, pool):
+    pool.nodes.append("new-1")
+    runbooks.answer("grow_pool", sold_out("new-1", size=4))
+    runbooks.fakes["note_purchase"] = lambda _: {"nodes": [node_ref(name) for name in pool.nodes[3:]]}
+    recording = runbooks.pause("note_purchase")
+    request = await runbooks.start("BuyNodes", REQUEST | {"job": "Job train"})
+    await runbooks.until_called("note_purchase")
+
+    await request.handle.cancel()
+    await request.status()
+    recording.resume()
+
+    await runbooks.until_called("end_purchase")
+    assert pool.nodes == ["gpu-1", "gpu-2", "gpu-3"]
 
 
 @pytest.mark.parametrize("cloud_refuses", [False, True])
