@@ -149,7 +149,7 @@ async def test_a_job_restarts_once_and_the_rank_that_need_not_move_keeps_a_node(
 
 async def test_it_plans_again_when_a_clouds_notice_takes_its_node_and_counts_only_its_own_moves(fleet):
     await enable_automation(fleet)
-    await scatter(fleet, {"gpu-0": [1], "gpu-1": [2], "gpu-2": [-5], "gpu-3": [-8]})
+    await scatter(fleet, {"gpu-0": [1], "gpu-1": [4, 4], "gpu-2": [-3], "gpu-3": [-3]})
     let_start = await hold_new_pods(fleet)
     running = await start_defrag(fleet, free=1)
     await fleet.until_pods("gpu-0-app0", lambda pods: sum(bool(pod.node) for pod in pods) == 2)
@@ -159,5 +159,5 @@ async def test_it_plans_again_when_a_clouds_notice_takes_its_node_and_counts_onl
     await let_start()
 
     result = await running.result()
-    assert ([move["source"] for move in result["moved"]], result["free_nodes"]) == (["gpu-1"], ["gpu-1"])
+    assert ([move["source"] for move in result["moved"]], result["free_nodes"]) == (["gpu-1"] * 2, ["gpu-1"])
     assert any("took over" in warning for warning in result["warnings"])

@@ -114,6 +114,7 @@ async def test_a_controller_that_tries_one_pod_after_another_gets_one_moved(flee
         path, body = f"{await fleet.path(pod)}/eviction", json.dumps(EVICTION | {"metadata": {"name": pod.name}})
         refusal = await fleet.kubectl("create", "--raw", path, "-f", "-", *descheduler, stdin=body, status=1)
         assert words in refusal.stderr
+    await until_replacement(fleet)
     await let_go()
 
     assert [move["uid"] for move in (await assist_of(fleet).result())["moved"]] == [llm.uid]
@@ -168,7 +169,7 @@ async def test_a_move_is_undone_when_the_tool_gives_up_but_carried_through_the_s
 async def test_a_pod_that_the_tool_evicts_while_no_worker_runs_is_not_reported_as_moved(fleet):
     proxy = await fleet.proxy()
     worker = await fleet.start_worker(proxy)
-    await fleet.apply(*model_server(), workloads.deployment("own"), on=SOURCE)
+    await fleet.apply(*map(workloads.deployment, ("llm", "own")), workloads.service("llm"), on=SOURCE)
     llm, own = await fleet.pod("llm"), await fleet.pod("own")
     await fleet.assist_drains()
     let_go = await hold_new_pods(fleet)
@@ -265,8 +266,7 @@ async def test_draining_several_nodes_of_a_job_in_turn_restarts_it_once(fleet):
 
     await fleet.kubectl("drain", "gpu-0", "gpu-1", "--ignore-daemonsets")
 
-    for node in ("gpu-0", "gpu-1"):
-        assert not any("not moved" in warning for warning in (await assist_of(fleet, node).result())["warnings"])
+    assert [move["method"] for move in (await assist_of(fleet).result())["moved"]] == ["job"]
     assert await nodes_of(fleet) == ["gpu-2", "gpu-3", "gpu-4", "gpu-5"]
     assert len(ever_bound(fleet)) == 8
     await assert_job_unaffected(fleet, job)
