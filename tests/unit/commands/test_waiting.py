@@ -18,7 +18,7 @@ def silent_run(monkeypatch):
 
     def make(polls):
         monkeypatch.setattr(polling, "QUERY_TIMEOUT", timedelta())
-        monkeypatch.setattr(polling, "_latest_polls", AsyncMock(side_effect=({at} for at in polls)))
+        monkeypatch.setattr(polling, "latest_polls", AsyncMock(side_effect=({at} for at in polls)))
         monkeypatch.setattr(polling, "_has_started_task", AsyncMock(return_value=False))
         session = SimpleNamespace(last_response_at=0.0, settings=SimpleNamespace(task_queue="drover"))
         return SimpleNamespace(

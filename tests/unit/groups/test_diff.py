@@ -98,6 +98,7 @@ def test_the_diff_names_each_value_and_shows_no_control_character():
     assert list(map(str, diff_specs(old, old, new))) == [
         "autoscaling.enabled unset -> true",
         "autoscaling.owner unset -> drover",
+        "autoscaling.consolidate unset -> false",
         "labels.team ml -> web",
         'labels.gone "" -> unset',
         "taints a=b:NoSchedule -> unset",

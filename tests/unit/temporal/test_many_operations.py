@@ -139,7 +139,7 @@ async def test_a_run_that_does_not_answer_is_waited_for_while_workers_answer_for
         session.last_response_at += 1
         return Status(summary="at last") if session.last_response_at > 3 else None
 
-    monkeypatch.setattr(polling, "_latest_polls", no_new_polls)
+    monkeypatch.setattr(polling, "latest_polls", no_new_polls)
     monkeypatch.setattr(polling, "QUERY_TIMEOUT", polling.QUERY_TIMEOUT * 0)
     session, said = SimpleNamespace(last_response_at=0), []
     run = SimpleNamespace(id="drain-a", session=session, status=status)
