@@ -1,7 +1,7 @@
 """Runs activities and child workflows. The `run_` functions differ mainly in what they do on a cancel."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -186,3 +186,13 @@ def _as_drover_errors() -> Iterator[None]:
         if is_cancelled_exception(error):
             raise asyncio.CancelledError from None
         raise from_failure(error) from None
+
+
+async def gather_failures(work: Iterable[Awaitable[object]]) -> list[DroverError]:
+    """Run every awaitable to its end, even if others fail, and return the failures."""
+    outcomes = await asyncio.gather(*work, return_exceptions=True)
+    raise_if_cancelled()
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException) and not isinstance(outcome, DroverError):
+            raise outcome
+    return [outcome for outcome in outcomes if isinstance(outcome, DroverError)]

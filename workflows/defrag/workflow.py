@@ -21,11 +21,10 @@ from drover.model.nodes.record import NodeRef
 from drover.model.nodes.requests import ReleaseRequest
 from drover.plan.defrag.report import missed_goal_error
 from drover.plan.nodes.preconditions import TAKEN_OVER
-from workflows.common.calls import run_activity, run_child, run_shielded
+from workflows.common.calls import gather_failures, run_activity, run_child, run_shielded
 from workflows.common.continue_as_new import history_is_long, parse_run_input
 from workflows.common.rollback import best_effort, rollback_on_failure
 from workflows.common.runbook import Runbook, current_operation, require_revision
-from workflows.scaling.scale_to_zero import gather_failures
 
 _MAX_LINES = 20
 _MAX_WARNINGS = 100  # The first plan's causes may already fill 20.

@@ -18,10 +18,9 @@ from drover.model.nodes.record import NodeRef
 from drover.model.nodes.requests import RebootRequest
 from drover.model.rollout import reboot as payloads
 from drover.model.rollout.reboot import RebootGroupRequest, RebootGroupResult, RebootProgress
-from workflows.common.calls import run_activity, run_child, run_shielded
+from workflows.common.calls import gather_failures, run_activity, run_child, run_shielded
 from workflows.common.continue_as_new import history_is_long, parse_run_input
 from workflows.common.runbook import Runbook
-from workflows.scaling.scale_to_zero import gather_failures
 
 _MAX_STATUS_LINES = 20
 

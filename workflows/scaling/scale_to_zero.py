@@ -1,7 +1,6 @@
 """Scales whole groups to zero for a delete or a hibernation, and holds the helpers that a wake shares with those."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from typing import TypeVar
 
@@ -9,7 +8,6 @@ from temporalio import workflow
 
 from activities.scaling.lifecycle import GroupLifecycleActivities
 from activities.scaling.scale_to_zero import ScaleToZeroActivities
-from drover.model.common.errors import DroverError
 from drover.model.common.requests import OperationRequest
 from drover.model.common.text import join_some, pluralise
 from drover.model.scaling import lifecycle_payloads as payloads
@@ -17,7 +15,7 @@ from drover.model.scaling.lifecycle_payloads import ScaleToZeroProgress, Transit
 from drover.model.scaling.lifecycle_requests import ScaleToZeroRequest
 from drover.model.scaling.lifecycle_results import Vacancy, VacatingPlan
 from drover.model.scaling.payloads import ScaleDownProgress
-from workflows.common.calls import raise_if_cancelled, run_activity
+from workflows.common.calls import gather_failures, run_activity
 from workflows.common.continue_as_new import history_is_long
 from workflows.common.runbook import Runbook, current_operation, require_revision
 from workflows.scaling.release_batch import BatchReleaser, MachineReleaser
@@ -33,16 +31,6 @@ async def find_groups(request: OperationRequest, names: list[str], transition: T
     targets = await run_activity(GroupLifecycleActivities.find_groups, lookup, f"Find {request.subject}")
     require_revision(request, targets)
     return targets.model_copy(update={"reason": request.reason, "by": request.by})
-
-
-async def gather_failures(work: Iterable[Awaitable[object]]) -> list[DroverError]:
-    """Run every awaitable to its end, even if others fail, and return the failures."""
-    outcomes = await asyncio.gather(*work, return_exceptions=True)
-    raise_if_cancelled()
-    for outcome in outcomes:
-        if isinstance(outcome, BaseException) and not isinstance(outcome, DroverError):
-            raise outcome
-    return [outcome for outcome in outcomes if isinstance(outcome, DroverError)]
 
 
 class ScaleToZero:

@@ -13,11 +13,11 @@ from drover.model.groups.payloads import GroupInput
 from drover.model.scaling.lifecycle_payloads import EndPhaseInput, Transition
 from drover.model.scaling.lifecycle_requests import WakeRequest
 from drover.model.scaling.lifecycle_results import Waker, WakeResult
-from workflows.common.calls import raise_if_cancelled, run_activity, run_shielded
+from workflows.common.calls import gather_failures, raise_if_cancelled, run_activity, run_shielded
 from workflows.common.rollback import best_effort, rollback_on_failure
 from workflows.common.runbook import Runbook
 from workflows.scaling.resize_lock import ResizeSession
-from workflows.scaling.scale_to_zero import find_groups, gather_failures
+from workflows.scaling.scale_to_zero import find_groups
 
 _TOO_FEW = (Code.OUT_OF_STOCK, Code.OUT_OF_QUOTA, Code.MACHINES_NOT_READY)
 
